@@ -1,0 +1,53 @@
+//! The CPUID page (SEV-SNP firmware ABI, section 8.17.2.6).
+//!
+//! The AMD-SP checks that it claims no feature that the processor lacks. The host may still leave
+//! any out, so nothing that guards a secret depends on it.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The most leaves that the page holds.
+pub const MAX_LEAVES: usize = 64;
+
+/// One leaf or subleaf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Leaf {
+    /// EAX on input.
+    pub leaf: u32,
+    /// ECX on input.
+    pub subleaf: u32,
+    /// The XCR0 that leaf 0xD's sizes assume.
+    pub xcr0: u64,
+    /// The XSS that leaf 0xD's sizes assume.
+    pub xss: u64,
+    /// EAX, EBX, ECX and EDX on output.
+    pub output: [u32; 4],
+    /// Zero.
+    pub reserved: u64,
+}
+
+/// The start of the page, whose remainder is zero.
+#[derive(Clone, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct CpuidPage {
+    /// How many leaves are in use.
+    pub count: u32,
+    /// Zero.
+    pub reserved: [u32; 3],
+    /// The leaves.
+    pub leaves: [Leaf; MAX_LEAVES],
+}
+
+impl CpuidPage {
+    /// EAX, EBX, ECX and EDX for exactly this leaf and subleaf. One that is left out reads as zero.
+    pub fn get(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
+        let mut used = self.leaves.iter().take(self.count as usize);
+        used.find(|entry| (entry.leaf, entry.subleaf) == (leaf, subleaf))
+            .map_or([0; 4], |entry| entry.output)
+    }
+
+    /// Whether the processor has the SHA extensions.
+    pub fn has_sha(&self) -> bool {
+        self.get(7, 0)[1] & 1 << 29 != 0
+    }
+}

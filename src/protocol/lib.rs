@@ -1,0 +1,29 @@
+//! Every format that guest and host share, defined once.
+//!
+//! In the order a VM meets them: [`layout`] and [`manifest`] to boot; [`ghcb`], [`cpuid`] and
+//! `guest_message` to speak SEV-SNP; [`mailbox`] between host and monitor; [`trustlet`] between
+//! monitor and library OS.
+#![no_std]
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "trust")]
+extern crate alloc;
+
+pub mod cpuid;
+pub mod ghcb;
+#[cfg(feature = "trust")]
+pub mod guest_message;
+pub mod layout;
+pub mod mailbox;
+pub mod manifest;
+pub mod stop;
+pub mod trustlet;
+pub mod validate;
+#[cfg(feature = "trust")]
+pub mod zygote;
+
+/// The size of a page, in bytes.
+pub const PAGE_SIZE: usize = 4096;
+
+/// A SHA-256 hash.
+pub type Digest = [u8; 32];

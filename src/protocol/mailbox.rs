@@ -1,0 +1,98 @@
+//! The mailbox: how the host calls the monitor. A call is a vCPU entry.
+//!
+//! The monitor leaves an [`Outgoing`] and writes to the [`DOORBELL`] port. The host leaves an
+//! [`Incoming`] and runs the vCPU again. Bytes travel in the mailbox's data, a chunk at a time.
+//!
+//! ```text
+//! monitor                              host
+//! Reply (empty, once it has booted) →
+//!                                   ←  a request: operation, length, first chunk
+//! NeedChunk, NeedBlocks or Wait     →
+//!                                   ←  that chunk, those blocks, or nothing
+//! Reply, one for each chunk         →
+//!                                   ←  after the last chunk, the next request
+//! ```
+//!
+//! Neither side believes the other: each reads the mailbox once, into its own memory.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::Digest;
+
+/// The I/O port that the monitor writes a byte to, through its GHCB, to hand over the mailbox.
+pub const DOORBELL: u16 = 0x4846;
+/// The interrupt that the host injects to end a function that is past its deadline.
+///
+/// Only functions run with interrupts enabled, and the host has to wait until they are.
+pub const DEADLINE_VECTOR: u8 = 0x20;
+/// The size of the mailbox's data. Every chunk of a message but its last is this long.
+pub const CHUNK_SIZE: usize = 1 << 20;
+/// The most bytes in a request or a reply: the largest input or output, the log and an envelope.
+pub const MAX_MESSAGE_SIZE: usize =
+    crate::trustlet::MAX_DATA_SIZE + crate::trustlet::MAX_LOG_SIZE + CHUNK_SIZE;
+
+/// What the host asks of the monitor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(u32)]
+pub enum Operation {
+    /// Nothing → the monitor's keys and the report that binds them.
+    Attest = 1,
+    /// A deployment with its sealed key → nothing.
+    Deploy,
+    /// A zygote image's index → nothing, once the runtime in it has started.
+    LoadZygote,
+    /// A sealed function → nothing.
+    LoadFunction,
+    /// A caller's half of a session handshake → the monitor's half.
+    OpenSession,
+    /// A session's identifier → nothing.
+    CloseSession,
+    /// A sealed request → a sealed reply.
+    Call,
+    /// Nothing → nothing. Lets the monitor reset used trustlets while no caller waits for it.
+    Tidy,
+}
+
+/// What the host leaves in the mailbox, at [`layout::MAILBOX`](crate::layout::MAILBOX).
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Incoming {
+    /// With a request, its [`Operation`].
+    pub operation: u32,
+    /// Nonzero once the request is past its deadline. It only chooses the words of an abort.
+    pub expired: u32,
+    /// With a request, its whole length. After `NeedBlocks`, how many bytes the host found.
+    pub len: u64,
+    /// With a request, the rate of the time-stamp counter in kHz.
+    pub tsc_khz: u64,
+}
+
+/// Why the monitor hands over the mailbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(u64)]
+pub enum Reason {
+    /// The data is the chunk at `offset` of a reply of `len` bytes.
+    Reply = 1,
+    /// The request is refused. The data is `len` bytes of UTF-8 that say why, in one chunk.
+    Refusal,
+    /// The monitor wants the request's chunk at `offset`.
+    NeedChunk,
+    /// The monitor wants `len` bytes, at most a chunk, from `offset` in the file of `zygote`.
+    NeedBlocks,
+    /// The function sleeps for `len` nanoseconds. The host may return sooner.
+    Wait,
+}
+
+/// What the monitor leaves in the mailbox, at the same address.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Outgoing {
+    /// What the other fields mean.
+    pub reason: Reason,
+    /// A position in bytes.
+    pub offset: u64,
+    /// A length.
+    pub len: u64,
+    /// A zygote image's digest.
+    pub zygote: Digest,
+}

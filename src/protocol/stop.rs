@@ -1,0 +1,81 @@
+//! Why our guest code ended the VM: the reason in its GHCB termination request.
+
+use core::fmt;
+
+/// The reason set of the boot verifier's mismatches. Sets 0 and 1 are the GHCB's and Linux's.
+const MISMATCH_SET: u8 = 4;
+/// The reason set of everything else.
+const FAULT_SET: u8 = 5;
+
+/// A reason to end the VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// The staged manifest is not the measured one.
+    Manifest,
+    /// The manifest's part with this index does not match its hash.
+    Part(u8),
+    /// Trusted code took a trap that it did not cause.
+    Trap,
+    /// PVALIDATE failed, or found the page valid already.
+    Validation,
+    /// The host gave a wrong answer to a GHCB request.
+    Ghcb,
+    /// The AMD-SP gave no attestation report.
+    Attestation,
+    /// The processor gave no random numbers.
+    Randomness,
+    /// The VM has too little memory for the monitor.
+    Memory,
+    /// The monitor found a bug in itself.
+    Panic,
+}
+
+impl Stop {
+    const FAULTS: [Self; 7] = [
+        Self::Trap,
+        Self::Validation,
+        Self::Ghcb,
+        Self::Attestation,
+        Self::Randomness,
+        Self::Memory,
+        Self::Panic,
+    ];
+
+    /// The value of the GHCB MSR that asks for termination for this reason.
+    pub const fn request(self) -> u64 {
+        let (set, code) = match self {
+            Self::Manifest => (MISMATCH_SET, u8::MAX),
+            Self::Part(index) => (MISMATCH_SET, index),
+            Self::Trap => (FAULT_SET, 0),
+            Self::Validation => (FAULT_SET, 1),
+            Self::Ghcb => (FAULT_SET, 2),
+            Self::Attestation => (FAULT_SET, 3),
+            Self::Randomness => (FAULT_SET, 4),
+            Self::Memory => (FAULT_SET, 5),
+            Self::Panic => (FAULT_SET, 6),
+        };
+        crate::ghcb::msr::TERMINATE | (set as u64) << 12 | (code as u64) << 16
+    }
+
+    /// The reason in a termination request, if our guest code made it.
+    pub fn from_request(request: u64) -> Option<Self> {
+        let mismatches = [Self::Manifest, Self::Part((request >> 16) as u8)];
+        mismatches.into_iter().chain(Self::FAULTS).find(|stop| stop.request() == request)
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Manifest => "the manifest does not match its measured hash",
+            Self::Part(index) => return write!(f, "part {index} does not match its hash"),
+            Self::Trap => "trusted code took a trap that it did not cause",
+            Self::Validation => "a page could not be validated, or was valid already",
+            Self::Ghcb => "the host gave a wrong answer to a GHCB request",
+            Self::Attestation => "the AMD-SP gave no attestation report",
+            Self::Randomness => "the processor gave no random numbers",
+            Self::Memory => "the VM has too little memory for the monitor",
+            Self::Panic => "the monitor found a bug in itself",
+        })
+    }
+}

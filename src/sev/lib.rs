@@ -1,0 +1,1 @@
+//! SEV-SNP: launch plans, the hardware launch, the simulator and report checks.

@@ -1,0 +1,1 @@
+//! The virtual machine monitor and its REST API.

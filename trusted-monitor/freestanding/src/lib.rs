@@ -1,0 +1,2 @@
+//! Guest code.
+#![no_std]
