@@ -1,0 +1,147 @@
+//! The emulator and its file server.
+//!
+//! Everything that joins them to us is an open descriptor with no name, and the kernel ends them
+//! when we end. So nothing is left behind, however we stop.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::path::Path;
+use std::process::{self, Child, Command, Stdio};
+
+use crate::host::Emulator;
+use crate::relay::Ports;
+
+/// Only the pages that the lab touches take memory on the host.
+const MEMORY: &str = "4G";
+const CPUS: &str = "2";
+/// Speculation mitigations only slow an emulator down, and a busy host fails the timer check.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
+
+/// A running lab. Dropping it pulls the plug.
+pub struct Machine {
+    processes: Vec<Child>,
+    console: File,
+}
+
+impl Machine {
+    pub fn start(
+        emulator: &Emulator,
+        kernel: &Path,
+        initramfs: &[u8],
+    ) -> io::Result<(Self, Ports)> {
+        let mut machine = Self { processes: Vec::new(), console: memory_file(&[])? };
+        let (listener, file_system) = private_connection()?;
+        machine.spawn(file_server(emulator, &listener), vec![listener.as_raw_fd()])?;
+
+        let initramfs = memory_file(initramfs)?;
+        let mut qemu = qemu(emulator, kernel, &initramfs, &file_system);
+        let mut far_ends = Vec::new();
+        let mut port = |number: u8| {
+            let (ours, theirs) = UnixStream::pair()?;
+            qemu.arg("-chardev").arg(format!("socket,id=port{number},fd={}", theirs.as_raw_fd()));
+            qemu.arg("-device").arg(format!("virtserialport,chardev=port{number},nr={number}"));
+            far_ends.push(theirs);
+            io::Result::Ok(ours)
+        };
+        let ports =
+            Ports { stdin: port(1)?, stdout: port(2)?, stderr: port(3)?, reports: port(4)? };
+        let mut inherited = vec![initramfs.as_raw_fd(), file_system.as_raw_fd()];
+        inherited.extend(far_ends.iter().map(AsRawFd::as_raw_fd));
+        machine.spawn(qemu, inherited)?;
+        Ok((machine, ports))
+    }
+
+    /// What the kernel, the emulator and the file server have printed.
+    pub fn console(mut self) -> String {
+        let mut text = Vec::new();
+        match self.console.rewind().and_then(|()| self.console.read_to_end(&mut text)) {
+            Ok(_) => String::from_utf8_lossy(&text).into_owned(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    fn spawn(&mut self, mut command: Command, inherited: Vec<RawFd>) -> io::Result<()> {
+        command.stdin(Stdio::null());
+        command.stdout(self.console.try_clone()?).stderr(self.console.try_clone()?);
+        // Ctrl-C is for us: the child ends because we do.
+        command.process_group(0);
+        let parent = process::id();
+        let prepare = move || {
+            for &descriptor in &inherited {
+                // SAFETY: this clears a flag in the child's descriptor table and touches no memory.
+                check(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
+            }
+            // SAFETY: both arguments are plain numbers.
+            check(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) })?;
+            if parent_id() == parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        };
+        // SAFETY: `prepare` makes only system calls. It neither allocates nor takes a lock that
+        // another thread may have held at the fork.
+        unsafe { command.pre_exec(prepare) };
+        self.processes.push(command.spawn()?);
+        Ok(())
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        for process in self.processes.iter_mut().rev() {
+            // Either fails only if the process is already gone.
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+fn qemu(emulator: &Emulator, kernel: &Path, initramfs: &File, file_system: &UnixStream) -> Command {
+    let mut qemu = Command::new(&emulator.qemu);
+    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
+        .args(["-accel", "tcg", "-cpu", "max", "-smp", CPUS, "-m", MEMORY, "-serial", "stdio"])
+        .args(["-object", &format!("memory-backend-memfd,id=ram,size={MEMORY},share=on")])
+        .args(["-machine", "pc,memory-backend=ram", "-append", KERNEL_ARGUMENTS])
+        .args(["-chardev", &format!("socket,id=host,fd={}", file_system.as_raw_fd())])
+        .args(["-device", "vhost-user-fs-pci,chardev=host,tag=host", "-device", "virtio-serial"])
+        .args(["-initrd", &format!("/proc/self/fd/{}", initramfs.as_raw_fd()), "-kernel"])
+        .arg(kernel);
+    qemu
+}
+
+fn file_server(emulator: &Emulator, listener: &UnixListener) -> Command {
+    let mut server = Command::new(&emulator.virtiofsd);
+    // SAFETY: `geteuid` has no arguments and cannot fail.
+    if unsafe { libc::geteuid() } != 0 {
+        // virtiofsd insists on being root. In a user namespace it is, with only the user's rights.
+        server = Command::new("/usr/bin/unshare");
+        server.arg("--map-root-user").arg(&emulator.virtiofsd);
+    }
+    server.arg(format!("--fd={}", listener.as_raw_fd()));
+    server.args(["-o", "source=/,sandbox=chroot,announce_submounts"]);
+    server
+}
+
+/// A listening socket that nobody else can reach, and the one connection to it.
+fn private_connection() -> io::Result<(UnixListener, UnixStream)> {
+    // Not in TMPDIR, whose path may be too long for a socket's.
+    let directory = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir_in("/tmp")?;
+    let path = directory.path().join("socket");
+    Ok((UnixListener::bind(&path)?, UnixStream::connect(&path)?))
+}
+
+fn memory_file(contents: &[u8]) -> io::Result<File> {
+    // SAFETY: the name is a NUL-terminated string that outlives the call.
+    let descriptor = check(unsafe { libc::memfd_create(c"lab".as_ptr(), libc::MFD_CLOEXEC) })?;
+    // SAFETY: the descriptor was just made, so it is open and has no other owner.
+    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    file.write_all(contents)?;
+    Ok(file)
+}
+
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
