@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0x0020_0000  launch pages: boot table, secrets, CPUID, verifier   validated by the AMD-SP
-//! 0x0020_5000  verifier scratch: stacks, manifest, page tables      validated by the verifier
+//! 0x0020_6000  verifier scratch: stacks, manifest, page tables      validated by the verifier
 //! 0x0038_0000  boot data: zero page, command line, CC blob          validated by the verifier
 //! 0x0040_0000  payload, then free RAM up to 3 GiB
 //! 0xd000_0000  the shared window: no RAM, never private
@@ -43,7 +43,10 @@ pub const VERIFIER: u64 = CPUID + PAGE;
 pub const VERIFIER_MAX_SIZE: u64 = 2 * PAGE;
 
 /// The start of what the verifier validates for itself. Its stacks come first.
-pub const SCRATCH: u64 = VERIFIER + VERIFIER_MAX_SIZE;
+///
+/// The page before it is never validated, so a host that injects trap upon trap overflows the stack
+/// into a fault, and not into the verifier's code.
+pub const SCRATCH: u64 = VERIFIER + VERIFIER_MAX_SIZE + PAGE;
 /// The checked, private copy of the manifest.
 pub const MANIFEST: u64 = SCRATCH + PAGE;
 /// The identity map that the payload starts on: a PML4, a PDPT, then a directory for each GiB.
@@ -82,6 +85,26 @@ pub const CR4: u64 = 0x5_0660;
 pub const EFER: u64 = 0xd00;
 /// XCR0 at launch: x87, SSE, AVX. It is measured, so the size of an XSAVE area is a constant.
 pub const XCR0: u64 = 7;
+
+/// Selectors and descriptors of the flat segments, where Linux has them.
+pub mod segment {
+    /// Ring 0 code.
+    pub const KERNEL_CODE: u16 = 0x10;
+    /// Ring 3 data.
+    pub const USER_DATA: u16 = 0x2b;
+    /// Ring 3 code.
+    pub const USER_CODE: u16 = 0x33;
+    /// The task-state segment, which follows [`descriptors`](crate::descriptors).
+    pub const TASK: u16 = 0x38;
+
+    /// Assembly for a GDT up to the [`TASK`] descriptor. Accessed bits are set ahead of time.
+    #[macro_export]
+    macro_rules! descriptors {
+        () => {
+            ".quad 0, 0, 0xaf9b000000ffff, 0xcf93000000ffff, 0, 0xcff3000000ffff, 0xaffb000000ffff"
+        };
+    }
+}
 
 /// Bits of a page-table entry (AMD APM volume 2, section 5.4).
 pub mod pte {

@@ -45,7 +45,8 @@ pub struct Manifest {
     pub entry: u64,
     /// The payload's RSI: the address of the zero page.
     pub zero_page: u64,
-    /// Memory to validate. Spans overlap neither each other, nor the launch pages and scratch.
+    /// Memory to validate. Spans overlap neither each other, nor anything from the boot table to
+    /// the end of the verifier's scratch.
     pub spans: [Span; MAX_SPANS],
     /// Bytes to copy and check. None is empty.
     pub parts: [Part; MAX_PARTS],

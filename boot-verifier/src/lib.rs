@@ -1,2 +1,0 @@
-//! Guest code.
-#![no_std]
