@@ -17,6 +17,8 @@ pub mod layout;
 pub mod mailbox;
 pub mod manifest;
 pub mod stop;
+#[cfg(feature = "trust")]
+pub mod trust;
 pub mod trustlet;
 pub mod validate;
 #[cfg(feature = "trust")]

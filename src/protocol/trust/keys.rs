@@ -1,0 +1,88 @@
+//! A provider's private keys. Each belongs to one realm.
+
+use core::fmt;
+
+use ed25519_dalek::SigningKey;
+use hkdf::Hkdf;
+use rand_core::CryptoRng;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::envelope::{self, PrivateKey};
+use super::wire::{self, Format};
+
+/// Key material, which is erased when dropped.
+pub type Secret = Zeroizing<[u8; 32]>;
+
+pub fn random<const N: usize>(rng: &mut impl CryptoRng) -> [u8; N] {
+    let mut bytes = [0; N];
+    rng.fill_bytes(&mut bytes);
+    bytes
+}
+
+/// Whether something is meant for hardware or for the simulator.
+///
+/// The simulator's root key is public, so whatever reaches a simulated monitor is public too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Realm {
+    /// Nothing is protected.
+    Simulated,
+    /// An SEV-SNP processor protects the monitor.
+    Real,
+}
+
+impl fmt::Display for Realm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Simulated => "simulated",
+            Self::Real => "real",
+        })
+    }
+}
+
+/// The key that signs deployments.
+pub struct ProviderKey {
+    pub(super) realm: Realm,
+    pub(super) signing: SigningKey,
+}
+
+impl ProviderKey {
+    /// A new key.
+    pub fn generate(realm: Realm, rng: &mut impl CryptoRng) -> Self {
+        Self { realm, signing: SigningKey::from_bytes(&Secret::new(random(rng))) }
+    }
+
+    /// Its Ed25519 public key.
+    pub fn public(&self) -> [u8; 32] {
+        self.signing.verifying_key().to_bytes()
+    }
+}
+
+/// The key that opens a deployment's functions and sessionless calls. Attested monitors get a copy.
+#[derive(Serialize, Deserialize)]
+pub struct FunctionKey {
+    pub(super) realm: Realm,
+    seed: Secret,
+}
+
+impl Format for FunctionKey {
+    const LABEL: &'static str = "function key";
+}
+
+impl FunctionKey {
+    /// A new key.
+    pub fn generate(realm: Realm, rng: &mut impl CryptoRng) -> Self {
+        Self { realm, seed: random(rng).into() }
+    }
+
+    /// Its X25519 public key.
+    pub fn public(&self) -> [u8; 32] {
+        self.pair().1
+    }
+
+    /// The realm goes into the pair, so a key that is relabelled matches no deployment.
+    pub(super) fn pair(&self) -> (PrivateKey, [u8; 32]) {
+        let info = wire::labelled("function key pair", &self.realm);
+        envelope::key_pair(&envelope::expand(&Hkdf::new(None, &*self.seed), &info))
+    }
+}

@@ -1,0 +1,45 @@
+//! The messages that pass through the untrusted host, with both ends of each.
+//!
+//! | Message | Sender | Receiver |
+//! |---|---|---|
+//! | evidence | [`Gate::evidence`] | [`Evidence::parse`] |
+//! | deployment | [`SignedDeployment::seal`] | [`Gate::deploy`] |
+//! | function | [`Function::seal`] | [`Gate::open_function`] |
+//! | session hello | [`Handshake::start`] | [`Gate::open_session`] |
+//! | session welcome | [`Gate::open_session`] | [`Handshake::finish`] |
+//! | call | [`Request::seal`], [`Session::seal`] | [`Gate::open_call`] |
+//! | reply | [`Gate::seal_reply`] | [`Pending::open`], [`PendingInSession::open`] |
+//!
+//! Large messages are encrypted and decrypted in place. Nothing here checks an SNP report: that is
+//! the step between [`Evidence`] and [`Monitor`].
+
+mod call;
+mod deployment;
+mod envelope;
+mod error;
+mod evidence;
+mod function;
+mod gate;
+mod keys;
+mod receipt;
+mod reply;
+mod session;
+mod signed;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use call::{Call, Request, Ticket};
+pub use deployment::{
+    Deployment, Listing, MAX_DEPLOYMENT_SIZE, SignedDeployment, Target, TcbFloor, release_digest,
+};
+pub use error::TrustError;
+pub use evidence::{Evidence, Monitor, MonitorKeys, PublicKeys};
+pub use function::{Function, OpenedFunction};
+pub use gate::{Gate, MAX_DEPLOYMENTS, MAX_SESSIONS};
+pub use keys::{FunctionKey, ProviderKey, Realm};
+pub use receipt::{Receipt, Salts, Status, Subject};
+pub use reply::{Draft, Pending, Reply};
+pub use session::{Handshake, PendingInSession, Session, SessionId};
+
+type Result<T> = core::result::Result<T, TrustError>;
