@@ -1,0 +1,63 @@
+//! The command line, and the tasks that are a single step.
+
+mod demo;
+mod lint;
+mod setup;
+mod step;
+mod test;
+mod workspace;
+
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use workspace::Workspace;
+
+xflags::xflags! {
+    /// Sets up, demonstrates, tests and benchmarks Hushfire.
+    cmd xtask {
+        /// Build Hushfire and run a Python function in an attested microVM.
+        cmd demo {}
+        /// Run every lint and test, directly and in the lab.
+        cmd test {}
+        /// Run only the lints.
+        cmd lint {}
+        /// Measure Hushfire and its peers.
+        cmd bench {
+            /// The benchmarks to run. The default is all of them.
+            repeated names: String
+            /// Print one JSON object a line.
+            optional --json
+        }
+        /// Run a command in the lab: `cargo xtask lab -- PROGRAM ARGUMENTS…`
+        cmd lab {
+            required program: OsString
+            repeated arguments: OsString
+        }
+    }
+}
+
+pub fn run() -> Result<ExitCode> {
+    let task = Xtask::from_env_or_exit().subcommand;
+    let workspace = Workspace::locate()?;
+    match task {
+        XtaskCmd::Demo(_) => demo::run(&workspace)?,
+        XtaskCmd::Test(_) => test::run(&workspace)?,
+        XtaskCmd::Lint(_) => lint::run(&workspace)?,
+        XtaskCmd::Bench(request) => bench(&workspace, &request)?,
+        XtaskCmd::Lab(Lab { program, arguments }) => {
+            return Ok(setup::lab()?.run(program, arguments)?.into());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn bench(workspace: &Workspace, request: &Bench) -> Result<()> {
+    setup::python()?;
+    let mut build =
+        workspace.cargo("build --release --package hushfire --package hushfire-benches");
+    step::command("Building Hushfire and its benchmarks", &mut build)?;
+    let mut benches = Command::new(workspace.release_binary("hushfire-benches"));
+    step::execute(benches.args(&request.names).args(request.json.then_some("--json")))
+}

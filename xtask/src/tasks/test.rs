@@ -1,0 +1,54 @@
+//! Every lint and test: on the host, then once more in the lab for those that use KVM.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use hushfire_lab::host;
+
+use super::workspace::Workspace;
+use super::{lint, setup, step};
+
+/// The packages whose integration tests use KVM, and where those are. No other test does.
+const KVM_TESTS: [(&str, &str); 3] =
+    [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests"), ("hushfire-vmm", "src/vmm/tests")];
+
+pub fn run(workspace: &Workspace) -> Result<()> {
+    setup::python()?;
+    setup::require("curl", &["--version"], "curl")?;
+    setup::lab()?;
+    lint::run(workspace)?;
+
+    step::command("Building the tests", &mut workspace.cargo("test --workspace --no-run"))?;
+    match host::kvm() {
+        Ok(()) => step::command("Testing on the host", &mut workspace.cargo("test --workspace"))?,
+        Err(error) => {
+            eprintln!("Skipping the tests on /dev/kvm itself, which is not usable: {error}");
+            step::narrate("Testing what needs no KVM", || without_kvm(workspace))?;
+        }
+    }
+    step::narrate("Testing in the lab", || in_lab(workspace))
+}
+
+fn without_kvm(workspace: &Workspace) -> Result<()> {
+    let excluded = KVM_TESTS.map(|(package, _)| package).join(" --exclude ");
+    step::execute(&mut workspace.cargo("test --workspace --lib --bins"))?;
+    step::execute(&mut workspace.cargo("test --workspace --doc"))?;
+    step::execute(&mut workspace.cargo(&format!("test --workspace --exclude {excluded} --test *")))
+}
+
+/// Cargo hands each test binary to `xtask lab`. Selecting tests by name, and not by package,
+/// keeps the features as they were, so these are the very binaries that ran on the host.
+fn in_lab(workspace: &Workspace) -> Result<()> {
+    let mut cargo = workspace.cargo("test --workspace --config");
+    cargo.arg(format!("target.'cfg(all())'.runner = [{:?}, 'lab', '--']", workspace.xtask));
+    for (_, directory) in KVM_TESTS {
+        let entries = fs::read_dir(workspace.root.join(directory));
+        for entry in entries.with_context(|| format!("cannot list {directory}"))? {
+            let path = entry?.path();
+            if path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists() {
+                cargo.arg("--test").args(path.file_stem());
+            }
+        }
+    }
+    step::execute(&mut cargo)
+}
