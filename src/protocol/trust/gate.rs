@@ -17,7 +17,7 @@ use crate::guest_message::REPORT_SIZE;
 /// The most deployments that a monitor holds.
 pub const MAX_DEPLOYMENTS: usize = 64;
 /// The most sessions that a monitor keeps open.
-pub const MAX_SESSIONS: usize = 4096;
+pub const MAX_SESSIONS: usize = 16_384;
 
 /// A monitor's keys, deployments and sessions. It opens requests and seals replies.
 pub struct Gate {
@@ -50,11 +50,6 @@ impl Gate {
         }
         held.insert(*deployment.hash(), (deployment, key));
         Ok(())
-    }
-
-    /// Whether any deployment allows this zygote image.
-    pub fn allows_zygote(&self, zygote: &Digest) -> bool {
-        self.deployments.0.values().any(|(it, _)| it.policy().zygotes.contains(zygote))
     }
 
     /// Decrypts a function in place, if its deployment lists it.

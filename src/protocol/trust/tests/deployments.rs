@@ -12,7 +12,6 @@ fn a_listed_function_reaches_the_monitor_unseen() {
     assert_eq!(function.code, [b"echo.py\0", SOURCE].concat());
     assert_eq!(function.target, provider.deployment.target("echo").unwrap());
     assert_eq!(function.unix_nanos, 1_000);
-    assert!(gate.allows_zygote(&ZYGOTE) && !gate.allows_zygote(&[8; 32]));
 }
 
 #[test]
