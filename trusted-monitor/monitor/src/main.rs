@@ -1,23 +1,41 @@
-//! The monitor's binary.
+//! The monitor's binary: the real [`Machine`](hushfire_monitor::Machine), and the way up to it.
+//!
+//! It runs in ring 3 with interrupts off. All of the monitor's `unsafe` code is under `bare`.
 #![no_std]
 #![no_main]
 
+mod bare;
+
 use hushfire_freestanding as _;
+use hushfire_monitor::service::Monitor;
+use hushfire_protocol::layout::SIMULATED_C_BIT;
+use hushfire_protocol::stop::Stop;
+use hushfire_protocol::trust::Realm;
 
-#[global_allocator]
-static HEAP: Empty = Empty;
-struct Empty;
-// SAFETY: it never hands out memory.
-unsafe impl core::alloc::GlobalAlloc for Empty {
-    unsafe fn alloc(&self, _: core::alloc::Layout) -> *mut u8 {
-        core::ptr::null_mut()
+core::arch::global_asm!(
+    ".pushsection .text.first, \"ax\"",
+    ".globl _start",
+    "_start:",
+    "mov esp, {stack}",
+    "call {main}",
+    ".popsection",
+    stack = const hushfire_nucleus::MONITOR,
+    main = sym main,
+);
+
+extern "sysv64" fn main() -> ! {
+    // SAFETY: this runs once, straight after the unpacker.
+    let bare::Booted { machine, c_bit, vmpck, libos } = unsafe { bare::boot() };
+    // The C-bit is measured, so the host cannot choose the realm without changing the digest.
+    let realm = if c_bit == 1 << SIMULATED_C_BIT { Realm::Simulated } else { Realm::Real };
+    match Monitor::attest(machine, realm, &vmpck, libos) {
+        Ok(monitor) => monitor.serve(),
+        Err(stop) => bare::stop(stop),
     }
-    unsafe fn dealloc(&self, _: *mut u8, _: core::alloc::Layout) {}
 }
-
-core::arch::global_asm!(".pushsection .text.first, \"ax\"", ".globl _start", "_start: ud2", ".popsection");
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
+    // The message could hold a secret, so the host gets none of it.
+    bare::stop(Stop::Panic)
 }

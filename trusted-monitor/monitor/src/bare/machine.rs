@@ -1,0 +1,114 @@
+//! The real [`Machine`].
+
+use core::arch::asm;
+use core::arch::x86_64::_rdrand64_step;
+use core::convert::Infallible;
+
+use hushfire_monitor::Machine;
+use hushfire_monitor::memory::{OutOfMemory, PageTables};
+use hushfire_monitor::trustlet::Registers;
+use hushfire_nucleus::ROOT_INDEX;
+use hushfire_protocol::cpuid::CpuidPage;
+use hushfire_protocol::layout::{STAGING, WINDOW};
+use hushfire_protocol::stop::Stop;
+use rand_core::{TryCryptoRng, TryRng};
+
+use super::{heap, nucleus, switch};
+
+/// RDRAND may fail for a moment. One that fails this often is broken.
+const RDRAND_TRIES: usize = 1000;
+
+/// The machine, once [`boot`](super::boot()) has set it up.
+pub struct Bare {
+    c_bit: u64,
+    nucleus_entry: u64,
+}
+
+impl Bare {
+    pub(super) fn new(c_bit: u64, nucleus_entry: u64) -> Self {
+        Self { c_bit, nucleus_entry }
+    }
+}
+
+impl Machine for Bare {
+    fn run(&mut self, tables: &mut PageTables, registers: &mut Registers) -> Option<u64> {
+        // SAFETY: tables come from `empty_tables`, and let ring 3 write only to pages that they alone
+        // own. We hold them exclusively, so no reference to such a page exists.
+        unsafe { switch::run(tables.root(), registers) }
+    }
+
+    fn empty_tables(&self) -> Result<PageTables, OutOfMemory> {
+        PageTables::new(self.c_bit, ROOT_INDEX, self.nucleus_entry)
+    }
+
+    fn has_room(&self) -> bool {
+        heap::has_room()
+    }
+
+    fn cpuid(&self) -> &CpuidPage {
+        // SAFETY: the monitor's identity map includes the page.
+        unsafe { hushfire_freestanding::cpuid_page() }
+    }
+
+    fn read_shared(&self, address: u64, bytes: &mut [u8]) {
+        // SAFETY: `shared` checks the one range, and the other is a slice of that length.
+        unsafe { copy_once(shared(address, bytes.len()), bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    fn write_shared(&mut self, address: u64, bytes: &[u8]) {
+        // SAFETY: as above.
+        unsafe { copy_once(bytes.as_ptr(), shared(address, bytes.len()), bytes.len()) }
+    }
+
+    fn vmgexit(&mut self) {
+        nucleus::vmgexit();
+    }
+}
+
+fn shared(address: u64, len: usize) -> *mut u8 {
+    assert!(WINDOW.start <= address && address + len as u64 <= STAGING);
+    address as *mut u8
+}
+
+/// A copy that the compiler cannot see through, and so cannot replace with reads of the source,
+/// which the host may have changed by then.
+///
+/// # Safety
+/// Both ranges must be mapped, and apart.
+unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the ranges.
+    unsafe {
+        asm!(
+            "rep movsb",
+            inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// Straight from RDRAND, which the host cannot intercept. So there is no generator state to steal.
+impl TryRng for Bare {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        self.try_next_u64().map(|word| word as u32)
+    }
+
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        let mut word = 0;
+        // SAFETY: every processor with SEV-SNP has RDRAND; on another, the VM ends with a trap.
+        // Some have reported success with all bits set for ever, so that value is refused too.
+        if (0..RDRAND_TRIES).any(|_| unsafe { _rdrand64_step(&mut word) } == 1 && word != u64::MAX)
+        {
+            Ok(word)
+        } else {
+            nucleus::stop(Stop::Randomness)
+        }
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        rand_core::utils::fill_bytes_via_next_word(bytes, || self.try_next_u64())
+    }
+}
+
+impl TryCryptoRng for Bare {}

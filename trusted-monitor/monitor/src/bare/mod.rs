@@ -1,0 +1,12 @@
+//! The bare machine: everything in the monitor that touches an address or a register directly.
+
+mod boot;
+mod heap;
+mod identity;
+mod machine;
+mod nucleus;
+mod slabs;
+mod switch;
+
+pub use boot::{Booted, boot};
+pub use nucleus::stop;

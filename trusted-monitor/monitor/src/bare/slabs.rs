@@ -1,0 +1,108 @@
+//! Packs page-aligned items into slabs, since a general allocator's tag would cost each a page.
+
+use core::alloc::Layout;
+use core::ptr::{self, NonNull};
+
+use hushfire_protocol::PAGE_SIZE;
+
+const SLAB_PAGES: usize = 64;
+const SLAB_ALIGN: usize = SLAB_PAGES * PAGE_SIZE;
+/// The header is in the last page, whose remainder is left to the general allocator.
+const HEADER_OFFSET: usize = SLAB_ALIGN - PAGE_SIZE;
+
+/// The memory of one slab. Its alignment leads from an item to its header.
+pub const SLAB: Layout = layout(HEADER_OFFSET + size_of::<Header>(), SLAB_ALIGN);
+
+struct Header {
+    /// A bit for each item that is free.
+    free: u64,
+    /// The next slab with a free item, if this one has one.
+    next: *mut Header,
+}
+
+/// The slabs for items of one size.
+pub struct Slabs {
+    item: Layout,
+    /// Every slab that has a free item, and only those.
+    open: *mut Header,
+}
+
+impl Slabs {
+    /// No slabs yet, for items of this many pages.
+    pub const fn new(pages: usize) -> Self {
+        Self { item: layout(pages * PAGE_SIZE, PAGE_SIZE), open: ptr::null_mut() }
+    }
+
+    pub fn item(&self) -> Layout {
+        self.item
+    }
+
+    fn all_free(&self) -> u64 {
+        (1 << (HEADER_OFFSET / self.item.size())) - 1
+    }
+
+    /// Adds an empty slab.
+    ///
+    /// # Safety
+    /// `slab` must have the layout [`SLAB`], and be ours until [`Slabs::trim`] gives it back.
+    pub unsafe fn add(&mut self, slab: NonNull<u8>) {
+        let header = header_of(slab.as_ptr());
+        // SAFETY: the header lies within the slab, and is aligned to a page.
+        unsafe { header.write(Header { free: self.all_free(), next: self.open }) };
+        self.open = header;
+    }
+
+    pub fn allocate(&mut self) -> Option<NonNull<u8>> {
+        let slab = slab_of(self.open.cast());
+        // SAFETY: the list holds only headers that `add` wrote, which nothing else refers to.
+        let header = unsafe { self.open.as_mut() }?;
+        let index = header.free.trailing_zeros() as usize;
+        header.free &= !(1 << index);
+        if header.free == 0 {
+            self.open = header.next;
+        }
+        NonNull::new(slab.wrapping_add(index * self.item.size()))
+    }
+
+    /// # Safety
+    /// `item` must have come from [`Slabs::allocate`] on this value, and be unused from now on.
+    pub unsafe fn free(&mut self, item: *mut u8) {
+        // SAFETY: a slab with an item in use is never given back, so its header is still there.
+        let header = unsafe { &mut *header_of(item) };
+        if header.free == 0 {
+            header.next = core::mem::replace(&mut self.open, header_of(item));
+        }
+        header.free |= 1 << (item.addr() % SLAB_ALIGN / self.item.size());
+    }
+
+    /// Gives up every slab that has no item in use.
+    pub fn trim(&mut self, mut give_back: impl FnMut(NonNull<u8>)) {
+        let all_free = self.all_free();
+        let mut link = &mut self.open;
+        while let Some(slab) = NonNull::new(slab_of(link.cast())) {
+            // SAFETY: as in `allocate`.
+            let header = unsafe { &mut **link };
+            if header.free == all_free {
+                *link = header.next;
+                give_back(slab);
+            } else {
+                link = &mut header.next;
+            }
+        }
+    }
+}
+
+fn slab_of(inside: *mut u8) -> *mut u8 {
+    inside.map_addr(|address| address & !(SLAB_ALIGN - 1))
+}
+
+fn header_of(inside: *mut u8) -> *mut Header {
+    slab_of(inside).wrapping_add(HEADER_OFFSET).cast()
+}
+
+const fn layout(size: usize, align: usize) -> Layout {
+    match Layout::from_size_align(size, align) {
+        Ok(layout) => layout,
+        Err(_) => panic!("the alignment is a power of two"),
+    }
+}

@@ -1,0 +1,100 @@
+//! The monitor's side of the [mailbox](hushfire_protocol::mailbox).
+//!
+//! Whatever is read here is the host's word, and is copied before it is looked at. A host that
+//! fails to answer the doorbell only leaves stale bytes, which are no worse than lies.
+
+use alloc::vec::Vec;
+
+use hushfire_protocol::Digest;
+use hushfire_protocol::ghcb::exit::{PORT_IO, write_byte_to};
+use hushfire_protocol::layout::{MAILBOX, MAILBOX_DATA};
+use hushfire_protocol::mailbox::{
+    CHUNK_SIZE, DOORBELL, Incoming, MAX_MESSAGE_SIZE, Operation, Outgoing, Reason,
+};
+use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
+
+use crate::memory::{self, OutOfMemory};
+use crate::{Machine, ghcb};
+
+/// Why the mailbox holds no request.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The operation is unknown.
+    #[error("the monitor has no operation {0}")]
+    Operation(u32),
+    /// The length is past the limit.
+    #[error("the request is longer than the limit of {MAX_MESSAGE_SIZE} bytes")]
+    TooLong,
+    /// There is no room for it.
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
+}
+
+/// A private copy of the host's request.
+pub struct Request {
+    /// What the host asks.
+    pub operation: Operation,
+    /// The message.
+    pub body: Vec<u8>,
+    /// The rate of the time-stamp counter.
+    pub tsc_khz: u64,
+}
+
+/// Copies in the request that the host left after the last reply.
+pub fn receive(machine: &mut impl Machine) -> Result<Request, Error> {
+    let Incoming { operation, len, tsc_khz, .. } = incoming(machine);
+    let operation = Operation::try_read_from_bytes(operation.as_bytes())
+        .map_err(|_| Error::Operation(operation))?;
+    if len > MAX_MESSAGE_SIZE as u64 {
+        return Err(Error::TooLong);
+    }
+    let mut body = memory::zeros(len as usize)?;
+    for (index, chunk) in body.chunks_mut(CHUNK_SIZE).enumerate() {
+        if index > 0 {
+            ring(machine, Reason::NeedChunk, (index * CHUNK_SIZE) as u64, len, Digest::default());
+        }
+        machine.read_shared(MAILBOX_DATA, chunk);
+    }
+    Ok(Request { operation, body, tsc_khz: tsc_khz.max(1) })
+}
+
+/// Sends a reply, and returns when the host has left its next request.
+pub fn reply(machine: &mut impl Machine, reply: &[u8]) {
+    for offset in (0..reply.len().max(1)).step_by(CHUNK_SIZE) {
+        machine.write_shared(MAILBOX_DATA, &reply[offset..reply.len().min(offset + CHUNK_SIZE)]);
+        ring(machine, Reason::Reply, offset as u64, reply.len() as u64, Digest::default());
+    }
+}
+
+/// As [`reply`], with a reason for refusing. The host reads it, so it must hold no secret.
+pub fn refuse(machine: &mut impl Machine, reason: &str) {
+    let reason = &reason[..reason.floor_char_boundary(CHUNK_SIZE)];
+    machine.write_shared(MAILBOX_DATA, reason.as_bytes());
+    ring(machine, Reason::Refusal, 0, reason.len() as u64, Digest::default());
+}
+
+/// Asks for part of a zygote image's file, which the host should leave at [`MAILBOX_DATA`].
+pub fn ask_for_blocks(machine: &mut impl Machine, zygote: Digest, offset: u64, len: usize) {
+    ring(machine, Reason::NeedBlocks, offset, len as u64, zygote);
+}
+
+/// Gives up the vCPU for a while.
+pub fn wait(machine: &mut impl Machine, nanoseconds: u64) {
+    ring(machine, Reason::Wait, 0, nanoseconds, Digest::default());
+}
+
+/// Whether the host says that the request is past its deadline.
+pub fn expired(machine: &impl Machine) -> bool {
+    incoming(machine).expired != 0
+}
+
+fn incoming(machine: &impl Machine) -> Incoming {
+    let mut incoming = Incoming::new_zeroed();
+    machine.read_shared(MAILBOX, incoming.as_mut_bytes());
+    incoming
+}
+
+fn ring(machine: &mut impl Machine, reason: Reason, offset: u64, len: u64, zygote: Digest) {
+    machine.write_shared(MAILBOX, Outgoing { reason, offset, len, zygote }.as_bytes());
+    while ghcb::exit(machine, PORT_IO, [write_byte_to(DOORBELL), 0]).is_err() {}
+}

@@ -1,0 +1,117 @@
+//! What a trustlet has asked to have mapped, whether or not it has touched it.
+
+use core::ops::Range;
+
+use hushfire_protocol::PAGE_SIZE;
+use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE};
+use rangemap::RangeMap;
+
+/// Bounds the monitor's own memory that one trustlet can tie up.
+const MAX_REGIONS: usize = 16_384;
+
+/// The arguments of a change are wrong.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refused;
+
+/// What a page holds before it is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Zeros.
+    Zeros,
+    /// The zygote image's contents, from this offset on.
+    Image(u64),
+}
+
+/// A change to a range of addresses. Permissions are those of the trustlet protocol.
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    /// Replaces the range with new pages that have these permissions.
+    Map(u64, Source),
+    /// Removes the range.
+    Unmap,
+    /// Gives the range these permissions.
+    Protect(u64),
+    /// Returns the range's pages to their source.
+    Discard,
+}
+
+/// A run of pages that are alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Region {
+    pub permissions: u64,
+    /// Offset minus address, which stays the same when a region is split or joined.
+    image_shift: Option<u64>,
+}
+
+impl Region {
+    pub fn is_writable(&self) -> bool {
+        self.permissions & WRITE != 0
+    }
+
+    pub fn source(&self, address: u64) -> Source {
+        self.image_shift.map_or(Source::Zeros, |shift| Source::Image(address.wrapping_add(shift)))
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Regions(RangeMap<u64, Region>);
+
+impl Regions {
+    /// The region around `address`, if it allows any access.
+    pub fn accessible(&self, address: u64) -> Option<(Range<u64>, Region)> {
+        let (range, region) = self.0.get_key_value(&address)?;
+        (region.permissions != 0).then(|| (range.clone(), *region))
+    }
+
+    /// Checks a change and records it. Returns the range, which lies within user space.
+    pub fn apply(
+        &mut self,
+        (start, len): (u64, u64),
+        change: Change,
+        image_size: u64,
+    ) -> Result<Range<u64>, Refused> {
+        let aligned = |value: u64| value.is_multiple_of(PAGE_SIZE as u64);
+        let within = |start: u64, end: u64| {
+            aligned(start) && start.checked_add(len).is_some_and(|stop| stop <= end)
+        };
+        let allowed = |permissions: u64| permissions & !(READ | WRITE | EXECUTE) == 0;
+        if !(len > 0 && aligned(len) && start >= USER_SPACE.start && within(start, USER_SPACE.end))
+        {
+            return Err(Refused);
+        }
+        let range = start..start + len;
+        // Even an unmapping can split a region, but one that starts with its region cannot.
+        let may_split = !matches!(change, Change::Unmap)
+            || self.0.get_key_value(&start).is_some_and(|(region, _)| region.start < start);
+        if may_split && self.0.len() >= MAX_REGIONS {
+            return Err(Refused);
+        }
+        match change {
+            Change::Map(permissions, source) if allowed(permissions) => {
+                let image_shift = match source {
+                    Source::Zeros => None,
+                    Source::Image(at) if within(at, image_size) => Some(at.wrapping_sub(start)),
+                    Source::Image(_) => return Err(Refused),
+                };
+                self.0.insert(range.clone(), Region { permissions, image_shift });
+            }
+            Change::Protect(permissions)
+                if allowed(permissions) && self.0.gaps(&range).next().is_none() =>
+            {
+                let mut next = start;
+                while let Some((part, &region)) = self.0.get_key_value(&next) {
+                    let end = part.end.min(range.end);
+                    self.0.insert(next..end, Region { permissions, ..region });
+                    if end == range.end {
+                        break;
+                    }
+                    next = end;
+                }
+            }
+            Change::Unmap => self.0.remove(range.clone()),
+            Change::Discard => {}
+            Change::Map(..) | Change::Protect(_) => return Err(Refused),
+        }
+        Ok(range)
+    }
+}

@@ -1,0 +1,228 @@
+//! A trustlet's address space: regions, and the pages that have been touched in them.
+//!
+//! No decision here depends on a fault's error code, which the host could forge. A fault either
+//! finds something to improve in the page tables, or is confirmed by them as a segfault.
+
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use hushfire_protocol::PAGE_SIZE;
+use hushfire_protocol::layout::LARGE_PAGE;
+
+use super::regions::{Region, Regions};
+use super::{Change, OutOfMemory, Page, PageTables, Refused, Source, UserAddress};
+use crate::Machine;
+use crate::ending::{Abort, Ending};
+use crate::image::Image;
+
+const PAGE: u64 = PAGE_SIZE as u64;
+/// How much is made private at one fault. A trap costs as much as copying many pages, and a
+/// neighbour that is never written costs nothing at a reset.
+const FAULT_AROUND: u64 = 16 * PAGE;
+/// A space that has taken more pages than this is cheaper to drop than to keep for the next call.
+const MAX_PAGES_TO_KEEP: usize = 4096;
+
+/// An address space.
+pub struct AddressSpace {
+    image: Rc<Image>,
+    /// Shared with the space that this one was forked from, until the first change.
+    regions: Rc<Regions>,
+    tables: PageTables,
+    pages_taken: usize,
+}
+
+impl AddressSpace {
+    /// A space in which nothing is mapped.
+    pub fn new(tables: PageTables, image: Rc<Image>) -> Self {
+        Self { image, regions: Rc::default(), tables, pages_taken: 0 }
+    }
+
+    /// The page tables, to run on.
+    pub fn tables(&mut self) -> &mut PageTables {
+        &mut self.tables
+    }
+
+    /// A copy-on-write copy. This space must not run or change again.
+    pub fn fork(&self) -> Result<Self, OutOfMemory> {
+        let (image, regions) = (self.image.clone(), self.regions.clone());
+        Ok(Self { image, regions, tables: self.tables.fork()?, pages_taken: 0 })
+    }
+
+    /// Changes `len` bytes of mappings from `start`.
+    pub fn change(
+        &mut self,
+        start: UserAddress,
+        len: u64,
+        change: Change,
+    ) -> Result<Result<(), Refused>, OutOfMemory> {
+        let regions = Rc::make_mut(&mut self.regions);
+        let Ok(range) = regions.apply((start.0, len), change, self.image.size()) else {
+            return Ok(Err(Refused));
+        };
+        self.tables.change(range, |mut slot| match change {
+            Change::Protect(permissions) => slot.protect(permissions),
+            Change::Map(..) | Change::Unmap | Change::Discard => slot.unmap(),
+        })?;
+        Ok(Ok(()))
+    }
+
+    /// Resolves a page fault, or confirms that it cannot be resolved.
+    pub fn fault(&mut self, machine: &mut impl Machine, at: UserAddress) -> Result<(), Ending> {
+        let (range, region) = self.regions.accessible(at.0).ok_or(Ending::Segfault(at))?;
+        let around = |size: u64| {
+            let start = at.0 & !(size - 1);
+            start.max(range.start)..(start + size).min(range.end)
+        };
+        let missing = self.tables.page(at.0).is_none();
+        match region.source(at.0) {
+            _ if region.is_writable() && !self.tables.is_writable(at.0) => {
+                self.make_private(machine, around(FAULT_AROUND), region)?;
+            }
+            Source::Zeros if missing => self.make_private(machine, around(PAGE), region)?,
+            Source::Image(offset) if missing => {
+                self.image.page(machine, offset)?;
+                self.map_cached(around(LARGE_PAGE), region)?;
+            }
+            _ => return Err(Ending::Segfault(at)),
+        }
+        Ok(())
+    }
+
+    fn make_private(
+        &mut self,
+        machine: &mut impl Machine,
+        range: Range<u64>,
+        region: Region,
+    ) -> Result<(), Abort> {
+        self.tables.fill(range, |mut slot| {
+            let page = match (slot.page(), region.source(slot.address)) {
+                _ if slot.is_writable() => return Ok(()),
+                (Some(shared), _) => shared.copy(),
+                (None, Source::Zeros) => Page::zeroed(),
+                (None, Source::Image(offset)) => self.image.page(machine, offset)?.copy(),
+            };
+            slot.map(page?.into(), region.permissions);
+            self.pages_taken += 1;
+            Ok(())
+        })
+    }
+
+    /// Maps each page of `range` that the image already holds.
+    fn map_cached(&mut self, range: Range<u64>, region: Region) -> Result<(), OutOfMemory> {
+        self.tables.fill(range, |mut slot| {
+            if let (None, Source::Image(offset)) = (slot.page(), region.source(slot.address))
+                && let Some(page) = self.image.cached(offset)
+            {
+                slot.map(page.clone(), region.permissions);
+            }
+            Ok(())
+        })
+    }
+
+    /// Reads what the trustlet could read.
+    pub fn read(
+        &mut self,
+        machine: &mut impl Machine,
+        from: UserAddress,
+        bytes: &mut [u8],
+    ) -> Result<(), Ending> {
+        for (at, part) in pieces(from, bytes.len()) {
+            self.regions.accessible(at.0).ok_or(Ending::Segfault(at))?;
+            if self.tables.page(at.0).is_none() {
+                self.fault(machine, at)?;
+            }
+            let page = self.tables.page(at.0).ok_or(Ending::Segfault(at))?;
+            bytes[part.clone()].copy_from_slice(&page.0[at.0 as usize % PAGE_SIZE..][..part.len()]);
+        }
+        Ok(())
+    }
+
+    /// Writes what the trustlet could write.
+    pub fn write(
+        &mut self,
+        machine: &mut impl Machine,
+        to: UserAddress,
+        bytes: &[u8],
+    ) -> Result<(), Ending> {
+        for (at, part) in pieces(to, bytes.len()) {
+            if !self.tables.is_writable(at.0) {
+                self.fault(machine, at)?;
+            }
+            self.tables.fill(at.0..at.0 + 1, |slot| {
+                let page = slot.write().ok_or(Ending::Segfault(at))?;
+                page.0[at.0 as usize % PAGE_SIZE..][..part.len()]
+                    .copy_from_slice(&bytes[part.clone()]);
+                Ok::<_, Ending>(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Copies the pages at `addresses` now, to save their faults later.
+    pub fn prepare_to_write(
+        &mut self,
+        machine: &mut impl Machine,
+        addresses: &[UserAddress],
+    ) -> Result<(), Abort> {
+        for &UserAddress(page) in addresses {
+            if let Some((_, region)) = self.regions.accessible(page).filter(|it| it.1.is_writable())
+            {
+                self.make_private(machine, page..page + PAGE, region)?;
+                self.tables.change(page..page + PAGE, |slot| _ = slot.write())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The pages written since the fork, unless they are too many to be worth knowing.
+    pub fn written_pages(&mut self) -> Vec<UserAddress> {
+        let mut written = Vec::new();
+        if self.pages_taken <= MAX_PAGES_TO_KEEP {
+            self.tables.for_each_dirty(|address, _| written.push(UserAddress(address)));
+        }
+        written
+    }
+
+    /// Makes this space read exactly as `template`, which it was forked from, and keeps its pages.
+    ///
+    /// Returns false, having done nothing, if it must be forked anew instead.
+    #[must_use]
+    pub fn reset(&mut self, template: &Self) -> bool {
+        // With the same regions, no page has been unmapped or lost its dirty bit.
+        if !Rc::ptr_eq(&self.regions, &template.regions) || self.pages_taken > MAX_PAGES_TO_KEEP {
+            return false;
+        }
+        self.tables.for_each_dirty(|address, page| match template.untouched(address) {
+            Some(original) => page.0.copy_from_slice(&original.0),
+            None => page.0.fill(0),
+        });
+        true
+    }
+
+    /// What a fork first found at `address`, or `None` for zeros.
+    fn untouched(&self, address: u64) -> Option<&Page> {
+        self.tables.page(address).or_else(|| {
+            match self.regions.accessible(address)?.1.source(address) {
+                Source::Zeros => None,
+                Source::Image(offset) => self.image.cached(offset).map(|page| &***page),
+            }
+        })
+    }
+
+    /// Frees what it can but the gibibyte around `address`. The space must not run again.
+    pub fn keep_only(&mut self, address: UserAddress) {
+        self.tables.keep_only(address.0);
+    }
+}
+
+/// Splits `len` bytes from `start` at page boundaries: each piece's address, and its place in them.
+fn pieces(start: UserAddress, len: usize) -> impl Iterator<Item = (UserAddress, Range<usize>)> {
+    let mut done = 0;
+    core::iter::from_fn(move || {
+        let address = start.0.wrapping_add(done as u64);
+        let part = done..len.min(done + PAGE_SIZE - address as usize % PAGE_SIZE);
+        done = part.end;
+        (!part.is_empty()).then_some((UserAddress(address), part))
+    })
+}

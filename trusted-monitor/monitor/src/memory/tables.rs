@@ -1,0 +1,253 @@
+//! Copy-on-write page tables.
+//!
+//! Beside each hardware entry lies a counted reference to what it maps, so nothing is freed while it
+//! is mapped. One invariant gives isolation: **an entry that can be reached through writable entries
+//! is itself writable only if nobody else holds what it maps.** A fork therefore copies just the
+//! root, read-only, and each table or page below is copied when it is first changed.
+
+use alloc::collections::BTreeSet;
+use alloc::rc::Rc;
+use core::array;
+use core::ops::Range;
+
+use hushfire_protocol::PAGE_SIZE;
+use hushfire_protocol::layout::{GIB, LARGE_PAGE, pte};
+use hushfire_protocol::trustlet::{EXECUTE, WRITE};
+
+use super::OutOfMemory;
+use super::page::{Page, Physical, SharedPage};
+
+const ENTRIES: usize = 512;
+/// What one entry of the root maps.
+const ROOT_SPAN: u64 = GIB * ENTRIES as u64;
+
+#[repr(C, align(4096))]
+struct Table<Child> {
+    entries: [u64; ENTRIES],
+    children: [Option<Rc<Physical<Child>>>; ENTRIES],
+}
+
+type Leaves = Table<Page>;
+type Root = Table<Table<Table<Leaves>>>;
+
+fn index(address: u64, span: u64) -> usize {
+    (address / span) as usize % ENTRIES
+}
+
+impl<Child> Table<Child> {
+    fn empty() -> Result<Physical<Self>, OutOfMemory> {
+        Physical::new(|| Self { entries: [0; ENTRIES], children: [const { None }; ENTRIES] })
+    }
+
+    /// A copy that shares every child, and so may write to none.
+    fn share(&self) -> Result<Physical<Self>, OutOfMemory> {
+        Physical::new(|| Self {
+            entries: array::from_fn(|index| self.entries[index] & !(pte::WRITABLE | pte::DIRTY)),
+            children: self.children.clone(),
+        })
+    }
+
+    fn child(&self, index: usize) -> Option<&Child> {
+        self.children[index].as_deref().map(|child| &**child)
+    }
+
+    /// The child at `index`, if it is already ours to write.
+    fn owned(&mut self, index: usize) -> Option<&mut Child> {
+        let writable = self.entries[index] & pte::WRITABLE != 0;
+        Some(Rc::get_mut(self.children[index].as_mut().filter(|_| writable)?)?)
+    }
+
+    fn clear(&mut self, index: usize) {
+        self.entries[index] = 0;
+        self.children[index] = None;
+    }
+}
+
+impl<Grandchild> Table<Table<Grandchild>> {
+    /// The table at `index`, created or copied if it is not ours yet.
+    fn own(&mut self, index: usize, c_bit: u64) -> Result<&mut Table<Grandchild>, OutOfMemory> {
+        if self.entries[index] & pte::WRITABLE == 0 {
+            let table = self.child(index).map_or_else(Table::empty, Table::share)?;
+            self.entries[index] = table.address() | c_bit | pte::TABLE;
+            self.children[index] = Some(Rc::new(table));
+        }
+        Ok(self.owned(index).expect("a writable table has one owner"))
+    }
+}
+
+/// The page tables of one address space. Addresses given to it lie in the lower half.
+pub struct PageTables {
+    root: Physical<Root>,
+    c_bit: u64,
+    /// The addresses of the last-level tables that are ours.
+    owned_leaves: BTreeSet<u64>,
+}
+
+impl PageTables {
+    /// Tables whose root has just one entry, which belongs to somebody else.
+    pub fn new(c_bit: u64, index: usize, entry: u64) -> Result<Self, OutOfMemory> {
+        let mut root = Root::empty()?;
+        root.entries[index] = entry;
+        Ok(Self { root, c_bit, owned_leaves: BTreeSet::new() })
+    }
+
+    /// The value for CR3.
+    pub fn root(&self) -> u64 {
+        self.root.address() | self.c_bit
+    }
+
+    /// Tables that map the same. Only they may be run or changed while both exist.
+    pub(super) fn fork(&self) -> Result<Self, OutOfMemory> {
+        let mut root = self.root.share()?;
+        root.entries[ENTRIES / 2..].copy_from_slice(&self.root.entries[ENTRIES / 2..]);
+        Ok(Self { root, c_bit: self.c_bit, owned_leaves: BTreeSet::new() })
+    }
+
+    /// The page at `address`.
+    pub(super) fn page(&self, address: u64) -> Option<&Page> {
+        self.leaves(address).ok()?.child(index(address, PAGE_SIZE as u64))
+    }
+
+    /// Whether the processor would let the trustlet write at `address`.
+    pub(super) fn is_writable(&self, address: u64) -> bool {
+        let entry = |leaves: &Leaves| leaves.entries[index(address, PAGE_SIZE as u64)];
+        self.owned_leaves.contains(&(address & !(LARGE_PAGE - 1)))
+            && self.leaves(address).is_ok_and(|leaves| entry(leaves) & pte::WRITABLE != 0)
+    }
+
+    /// The last-level table for `address`, or the size of the empty span around it.
+    fn leaves(&self, address: u64) -> Result<&Leaves, u64> {
+        let table = self.root.child(index(address, ROOT_SPAN)).ok_or(ROOT_SPAN)?;
+        let table = table.child(index(address, GIB)).ok_or(GIB)?;
+        table.child(index(address, LARGE_PAGE)).ok_or(LARGE_PAGE)
+    }
+
+    fn own_leaves(&mut self, address: u64) -> Result<&mut Leaves, OutOfMemory> {
+        let table = self.root.own(index(address, ROOT_SPAN), self.c_bit)?;
+        let table = table.own(index(address, GIB), self.c_bit)?;
+        let leaves = table.own(index(address, LARGE_PAGE), self.c_bit)?;
+        self.owned_leaves.insert(address & !(LARGE_PAGE - 1));
+        Ok(leaves)
+    }
+
+    /// Visits the slot of each page in `range`, creating the tables that are missing.
+    pub(super) fn fill<E: From<OutOfMemory>>(
+        &mut self,
+        range: Range<u64>,
+        mut visit: impl FnMut(Slot) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (c_bit, mut start) = (self.c_bit, range.start);
+        while start < range.end {
+            let end = (start + 1).next_multiple_of(LARGE_PAGE).min(range.end);
+            let leaves = self.own_leaves(start)?;
+            for address in (start..end).step_by(PAGE_SIZE) {
+                visit(Slot { leaves, address, c_bit })?;
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// As [`PageTables::fill`], but skips what has no table, however large the range is.
+    pub(super) fn change(
+        &mut self,
+        range: Range<u64>,
+        mut visit: impl FnMut(Slot),
+    ) -> Result<(), OutOfMemory> {
+        let mut start = range.start;
+        while start < range.end {
+            let gap = self.leaves(start).err();
+            let end = (start + 1).next_multiple_of(gap.unwrap_or(LARGE_PAGE)).min(range.end);
+            if gap.is_none() {
+                self.fill(start..end, |slot| {
+                    visit(slot);
+                    Ok::<_, OutOfMemory>(())
+                })?;
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// Visits each writable page that has been written since it was mapped.
+    pub(super) fn for_each_dirty(&mut self, mut visit: impl FnMut(u64, &mut Page)) {
+        const DIRTY: u64 = pte::WRITABLE | pte::DIRTY;
+        for &start in &self.owned_leaves {
+            let leaves = (self.root.owned(index(start, ROOT_SPAN)))
+                .and_then(|table| table.owned(index(start, GIB)))
+                .and_then(|table| table.owned(index(start, LARGE_PAGE)))
+                .expect("the table was recorded as ours");
+            for index in 0..ENTRIES {
+                if leaves.entries[index] & DIRTY == DIRTY {
+                    let page = leaves.owned(index).expect("a writable page has one owner");
+                    visit(start + (index * PAGE_SIZE) as u64, page);
+                }
+            }
+        }
+    }
+
+    /// Frees all that it can outside the gibibyte around `address`, and allocates nothing.
+    pub(super) fn keep_only(&mut self, address: u64) {
+        let (outer, inner) = (index(address, ROOT_SPAN), index(address, GIB));
+        (0..ENTRIES / 2).filter(|&index| index != outer).for_each(|index| self.root.clear(index));
+        if let Some(table) = self.root.owned(outer) {
+            (0..ENTRIES).filter(|&index| index != inner).for_each(|index| table.clear(index));
+        }
+        self.owned_leaves.retain(|start| start / GIB == address / GIB);
+    }
+}
+
+/// The place of one page in a table that is ours.
+pub(super) struct Slot<'a> {
+    leaves: &'a mut Leaves,
+    pub address: u64,
+    c_bit: u64,
+}
+
+impl<'a> Slot<'a> {
+    fn index(&self) -> usize {
+        index(self.address, PAGE_SIZE as u64)
+    }
+
+    pub fn page(&self) -> Option<&Page> {
+        self.leaves.child(self.index())
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.leaves.entries[self.index()] & pte::WRITABLE != 0
+    }
+
+    /// The page, marked as written, if the trustlet could write it too.
+    pub fn write(self) -> Option<&'a mut Page> {
+        let index = self.index();
+        // Shadow paging traps every store to a table, even one that changes nothing.
+        if self.leaves.entries[index] & (pte::WRITABLE | pte::DIRTY) == pte::WRITABLE {
+            self.leaves.entries[index] |= pte::DIRTY;
+        }
+        self.leaves.owned(index)
+    }
+
+    pub fn map(&mut self, page: SharedPage, permissions: u64) {
+        self.leaves.children[self.index()] = Some(page);
+        self.protect(permissions);
+    }
+
+    pub fn unmap(&mut self) {
+        if self.page().is_some() {
+            self.leaves.clear(self.index());
+        }
+    }
+
+    /// Rewrites the entry. This is the only place where a page becomes writable.
+    pub fn protect(&mut self, permissions: u64) {
+        let index = self.index();
+        let Some(page) = &self.leaves.children[index] else { return };
+        let bit = |condition: bool, bit: u64| if condition { bit } else { 0 };
+        self.leaves.entries[index] = bit(
+            permissions != 0,
+            (page.address() | self.c_bit | pte::PRESENT | pte::USER | pte::ACCESSED)
+                | bit(permissions & WRITE != 0 && Rc::strong_count(page) == 1, pte::WRITABLE)
+                | bit(permissions & EXECUTE == 0, pte::NO_EXECUTE),
+        );
+    }
+}
