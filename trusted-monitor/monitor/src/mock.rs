@@ -1,1 +1,133 @@
+//! A [`Machine`] for tests on the host: a scripted processor, and a host that serves one image.
 
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::rc::Rc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::convert::Infallible;
+
+use hushfire_protocol::cpuid::CpuidPage;
+use hushfire_protocol::layout::{MAILBOX, MAILBOX_DATA, STAGING, WINDOW};
+use hushfire_protocol::mailbox::{Outgoing, Reason};
+use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
+use rand_core::{TryCryptoRng, TryRng};
+use sha2::{Digest as _, Sha256};
+use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
+
+use crate::Machine;
+use crate::image::Image;
+use crate::memory::{AddressSpace, OutOfMemory, PageTables};
+use crate::trustlet::Registers;
+
+pub const IMAGE_BLOCKS: usize = 8;
+
+/// What a trustlet does between an entry and its next trap. Returns the address of a page fault.
+pub type Run = Box<dyn FnOnce(&mut Registers) -> Option<u64>>;
+/// What the host does to the shared window at an exit.
+pub type Exit = Box<dyn FnOnce(&mut Window)>;
+
+pub struct Window(Vec<u8>);
+
+impl Window {
+    pub fn at(&mut self, address: u64, len: usize) -> &mut [u8] {
+        &mut self.0[(address - WINDOW.start) as usize..][..len]
+    }
+}
+
+pub struct Mock {
+    pub window: Window,
+    /// The image's contents, as the host will serve them.
+    pub contents: Vec<u8>,
+    pub runs: VecDeque<Run>,
+    /// Once these are used up, the host only serves blocks.
+    pub exits: VecDeque<Exit>,
+    pub cpuid: CpuidPage,
+    random: fastrand::Rng,
+}
+
+impl Mock {
+    pub fn new() -> Self {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut contents = vec![0; IMAGE_BLOCKS * BLOCK_SIZE];
+        random.fill(&mut contents);
+        let window = Window(vec![0; (STAGING - WINDOW.start) as usize]);
+        let (runs, exits) = Default::default();
+        Self { window, contents, runs, exits, cpuid: CpuidPage::new_zeroed(), random }
+    }
+
+    /// An empty address space over the image as it is now.
+    pub fn space(&self) -> AddressSpace {
+        let hashes: Vec<_> =
+            self.contents.chunks(BLOCK_SIZE).map(|block| Sha256::digest(block).into()).collect();
+        let image = Image::new(&Index { header: header(), hashes: &hashes }).unwrap();
+        AddressSpace::new(self.empty_tables().unwrap(), Rc::new(image))
+    }
+}
+
+fn header() -> Header {
+    Header::new(IMAGE_BLOCKS).unwrap()
+}
+
+impl Machine for Mock {
+    fn run(&mut self, _: &mut PageTables, registers: &mut Registers) -> Option<u64> {
+        self.runs.pop_front().expect("the trustlet is entered as often as scripted")(registers)
+    }
+
+    fn empty_tables(&self) -> Result<PageTables, OutOfMemory> {
+        PageTables::new(1 << 51, 511, 0)
+    }
+
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn cpuid(&self) -> &CpuidPage {
+        &self.cpuid
+    }
+
+    fn read_shared(&self, address: u64, bytes: &mut [u8]) {
+        bytes.copy_from_slice(&self.window.0[(address - WINDOW.start) as usize..][..bytes.len()]);
+    }
+
+    fn write_shared(&mut self, address: u64, bytes: &[u8]) {
+        self.window.at(address, bytes.len()).copy_from_slice(bytes);
+    }
+
+    fn vmgexit(&mut self) {
+        use hushfire_protocol::ghcb::Field;
+        for field in [Field::ExitInfo1, Field::ExitInfo2] {
+            self.write_shared(hushfire_protocol::layout::GHCB + field as u64, 0_u64.as_bytes());
+        }
+        if let Some(exit) = self.exits.pop_front() {
+            return exit(&mut self.window);
+        }
+        let header_bytes = self.window.at(MAILBOX, size_of::<Outgoing>());
+        let asked = Outgoing::try_read_from_bytes(header_bytes).unwrap();
+        header_bytes.fill(0);
+        if asked.reason == Reason::NeedBlocks {
+            let start = (asked.offset - header().block_offset(0)) as usize;
+            let blocks = &self.contents[start..][..asked.len as usize];
+            self.window.at(MAILBOX_DATA, blocks.len()).copy_from_slice(blocks);
+        }
+    }
+}
+
+impl TryRng for Mock {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        Ok(self.random.u32(..))
+    }
+
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        Ok(self.random.u64(..))
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        self.random.fill(bytes);
+        Ok(())
+    }
+}
+
+impl TryCryptoRng for Mock {}

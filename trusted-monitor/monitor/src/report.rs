@@ -42,3 +42,55 @@ fn open(response: &mut GuestMessage, key: &[u8; 32]) -> Option<[u8; REPORT_SIZE]
     let (response, _) = ReportResponse::read_from_prefix(response.open(key)?).ok()?;
     (response.status == 0 && response.report_size == REPORT_SIZE as u32).then_some(response.report)
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::boxed::Box;
+    use alloc::rc::Rc;
+    use alloc::vec::Vec;
+    use core::cell::RefCell;
+
+    use hushfire_protocol::PAGE_SIZE;
+    use hushfire_protocol::ghcb::{Field, VALID_BITMAP};
+
+    use super::*;
+    use crate::mock::{Exit, Mock};
+
+    const KEY: [u8; 32] = [9; 32];
+
+    fn answer(key: [u8; 32], sequence: u64, status: u32) -> Exit {
+        Box::new(move |window| {
+            let (report, report_size) = ([5; REPORT_SIZE], REPORT_SIZE as u32);
+            let response = ReportResponse { status, report_size, reserved: [0; 24], report };
+            let message = GuestMessage::seal(&key, sequence, REPORT_REQUEST + 1, &response);
+            window.at(layout::GUEST_RESPONSE, PAGE_SIZE).copy_from_slice(message.as_bytes());
+        })
+    }
+
+    #[test]
+    fn a_busy_host_gets_the_same_bytes_again_and_the_ghcb_is_left_inert() {
+        let (mut mock, sent) = (Mock::new(), Rc::new(RefCell::new(Vec::new())));
+        for sent in [sent.clone(), sent.clone()] {
+            mock.exits.push_back(Box::new(move |window| {
+                sent.borrow_mut().push(window.at(layout::GUEST_REQUEST, PAGE_SIZE).to_vec());
+                window.at(layout::GUEST_REQUEST, PAGE_SIZE).fill(0);
+                let result = window.at(layout::GHCB + Field::ExitInfo2 as u64, 8);
+                result.copy_from_slice(GUEST_REQUEST_BUSY.as_bytes());
+            }));
+        }
+        mock.exits.push_back(answer(KEY, 2, 0));
+        assert_eq!(request(&mut mock, &KEY, [1; 64]), Ok([5; REPORT_SIZE]));
+        assert_eq!(sent.borrow()[0], sent.borrow()[1]);
+        assert_eq!(mock.window.at(layout::GHCB + VALID_BITMAP as u64, 16), [0; 16]);
+    }
+
+    #[test]
+    fn any_other_answer_ends_the_boot() {
+        let silence: Exit = Box::new(|_| {});
+        for exit in [answer([0; 32], 2, 0), answer(KEY, 4, 0), answer(KEY, 2, 22), silence] {
+            let mut mock = Mock::new();
+            mock.exits.push_back(exit);
+            assert_eq!(request(&mut mock, &KEY, [1; 64]), Err(Stop::Attestation));
+        }
+    }
+}

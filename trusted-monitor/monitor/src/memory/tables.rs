@@ -251,3 +251,23 @@ impl<'a> Slot<'a> {
         );
     }
 }
+
+#[cfg(test)]
+impl PageTables {
+    /// Checks the invariant, and that every entry maps what lies beside it, privately.
+    pub(super) fn assert_isolated(&self) {
+        fn writable<Child>(table: &Table<Child>, c_bit: u64) -> impl Iterator<Item = &Child> {
+            let slots = table.entries.iter().zip(&table.children);
+            slots.filter(|(entry, _)| **entry != 0).filter_map(move |(entry, child)| {
+                let child = child.as_ref().expect("an entry keeps what it maps alive");
+                assert_eq!(entry & !pte::NO_EXECUTE & !0xfff, child.address() | c_bit);
+                let is_writable = entry & pte::WRITABLE != 0;
+                assert!(!is_writable || Rc::strong_count(child) == 1);
+                is_writable.then_some(&***child)
+            })
+        }
+        let tables = writable(&self.root, self.c_bit).flat_map(|it| writable(it, self.c_bit));
+        let leaves = tables.flat_map(|it| writable(it, self.c_bit));
+        leaves.flat_map(|it| writable(it, self.c_bit)).for_each(drop);
+    }
+}

@@ -3,6 +3,8 @@
 mod cpuid;
 mod load;
 mod registers;
+#[cfg(test)]
+mod tests;
 mod traps;
 
 use alloc::vec::Vec;
