@@ -1,1 +1,35 @@
-//! SEV-SNP: launch plans, the hardware launch, the simulator and report checks.
+//! AMD SEV-SNP on the host's side: what to launch, how to launch it, and how to check it afterwards.
+//!
+//! A [`LaunchPlan`] is a pure function of a [`LaunchSpec`]. [`ConfidentialVm::launch`] hands it to
+//! the hardware or to the simulator, and [`Report::verify`] compares a report with its digest.
+
+mod counters;
+mod cpuid;
+mod error;
+mod hardware;
+mod plan;
+mod policy;
+mod ram;
+mod report;
+mod simulator;
+mod vcpu;
+mod vm;
+mod window;
+
+pub use counters::Counters;
+pub use error::{KvmError, LaunchError, RunError, Termination};
+pub use hardware::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
+pub use plan::{
+    DEFAULT_COMMAND_LINE, LaunchDigest, LaunchPage, LaunchPlan, LaunchSpec, PageKind, PlanError,
+    StagedPart, VcpuState,
+};
+pub use policy::{DEFAULT_POLICY, PolicyError, check_policy};
+pub use ram::ram_ranges;
+pub use report::{Expected, Report, ReportError, Signer, Tcb, Vcek, VcekError};
+pub use simulator::Rule;
+pub use vcpu::{Exit, Vcpu};
+pub use vm::{ConfidentialVm, Settings};
+pub use window::{OutsideWindow, SharedWindow};
+
+/// The size of a page, for arithmetic on guest-physical addresses.
+const PAGE: u64 = hushfire_protocol::PAGE_SIZE as u64;

@@ -1,0 +1,115 @@
+//! SEV-SNP on hardware (Linux, Documentation/virt/kvm/x86/amd-memory-encryption.rst).
+
+mod amd_sp;
+mod exits;
+mod probe;
+
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+
+use kvm_bindings::{
+    KVM_CAP_EXIT_HYPERCALL, KVM_MEM_GUEST_MEMFD, KVM_MEMORY_ATTRIBUTE_PRIVATE, KVM_X86_SNP_VM,
+    kvm_create_guest_memfd, kvm_enable_cap, kvm_memory_attributes, kvm_userspace_memory_region2,
+};
+use kvm_ioctls::Kvm;
+
+use self::amd_sp::AmdSp;
+use self::probe::SnpHost;
+pub use self::probe::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
+use crate::error::{KvmError, failed};
+use crate::vcpu::Backend;
+use crate::vm::{Common, Launched};
+use crate::{LaunchError, LaunchPlan, PageKind, Settings, cpuid};
+
+/// The hypercall as which KVM forwards a page state change.
+const KVM_HC_MAP_GPA_RANGE: u64 = 12;
+
+pub(crate) struct Hardware {
+    common: Arc<Common>,
+    /// KVM goes on using the descriptor of `/dev/sev` for the guest's requests.
+    _host: SnpHost,
+    /// Closing the guest_memfd would take the guest's private memory away.
+    _private: OwnedFd,
+}
+
+impl Hardware {
+    pub fn launch(
+        kvm: &Kvm,
+        plan: &LaunchPlan,
+        settings: &Settings,
+    ) -> Result<Launched, LaunchError> {
+        let host = SnpHost::open(kvm)?;
+        let common = Common::new(kvm, KVM_X86_SNP_VM, host.c_bit, plan)?;
+        let amd_sp = AmdSp { vm: &common.fd, device: &host.device };
+        amd_sp.init()?;
+
+        let args = [1 << KVM_HC_MAP_GPA_RANGE, 0, 0, 0];
+        let cap = kvm_enable_cap { cap: KVM_CAP_EXIT_HYPERCALL, args, ..Default::default() };
+        common.fd.enable_cap(&cap).map_err(failed("enabling KVM_CAP_EXIT_HYPERCALL"))?;
+        let private = map_memory(&common)?;
+
+        amd_sp.launch_start(settings.policy)?;
+        let cpuid = cpuid::page(host.c_bit);
+        for page in plan.pages() {
+            match page.kind {
+                PageKind::Cpuid => amd_sp.add_cpuid_page(page.address, &cpuid)?,
+                kind => amd_sp.add_page(page.address, kind, &mut page.contents.clone())?,
+            }
+        }
+        let vcpus = common.create_vcpus(plan, &cpuid)?;
+        amd_sp.launch_finish(settings.host_data)?;
+
+        let hardware = Arc::new(Self { common: common.clone(), _host: host, _private: private });
+        let attach = |fd| (fd, Backend::Hardware(hardware.clone()));
+        Ok((common, vcpus.into_iter().map(attach).collect()))
+    }
+}
+
+/// Gives RAM both backings and makes it private. The window gets shared backing only.
+fn map_memory(common: &Common) -> Result<OwnedFd, KvmError> {
+    let size = common.ram.iter().map(|ram| ram.end - ram.start).sum();
+    let request = kvm_create_guest_memfd { size, ..Default::default() };
+    let private =
+        common.fd.create_guest_memfd(request).map_err(failed("KVM_CREATE_GUEST_MEMFD"))?;
+    // SAFETY: KVM has just opened this descriptor for us, so nothing else owns it.
+    let private = unsafe { OwnedFd::from_raw_fd(private) };
+
+    let add_slot = |slot, range: &Range<u64>, private_offset: Option<u64>| {
+        let mut region = kvm_userspace_memory_region2 {
+            slot,
+            guest_phys_addr: range.start,
+            memory_size: range.end - range.start,
+            userspace_addr: common.window.host_address(range.start),
+            ..Default::default()
+        };
+        if let Some(offset) = private_offset {
+            region.flags = KVM_MEM_GUEST_MEMFD;
+            region.guest_memfd = private.as_raw_fd() as u32;
+            region.guest_memfd_offset = offset;
+        }
+        // SAFETY: The range is one region of the shared backing, which is only accessed as volatile
+        // memory, and which every vCPU keeps mapped for as long as it can run.
+        unsafe { common.fd.set_user_memory_region2(region) }
+            .map_err(failed("KVM_SET_USER_MEMORY_REGION2"))
+    };
+    add_slot(0, &common.window.range(), None)?;
+    let mut offset = 0;
+    for (slot, ram) in (1..).zip(&common.ram) {
+        add_slot(slot, ram, Some(offset))?;
+        // Otherwise the guest's first access to each page would be an exit.
+        set_private(common, ram, true)?;
+        offset += ram.end - ram.start;
+    }
+    Ok(private)
+}
+
+fn set_private(common: &Common, range: &Range<u64>, private: bool) -> Result<(), KvmError> {
+    let attributes = kvm_memory_attributes {
+        address: range.start,
+        size: range.end - range.start,
+        attributes: if private { KVM_MEMORY_ATTRIBUTE_PRIVATE.into() } else { 0 },
+        flags: 0,
+    };
+    common.fd.set_memory_attributes(attributes).map_err(failed("KVM_SET_MEMORY_ATTRIBUTES"))
+}

@@ -1,0 +1,57 @@
+//! A bzImage's setup header (Linux, Documentation/arch/x86/boot.rst).
+
+use std::ops::Range;
+
+use hushfire_protocol::layout::MONITOR_VERSION_PREFIX;
+use linux_loader::loader::bootparam::{XLF_KERNEL_64, setup_header};
+use vm_memory::ByteValued;
+
+use super::PlanError;
+
+const HEADER_OFFSET: usize = 0x1f1;
+const SECTOR: usize = 512;
+/// The first boot protocol with `xloadflags`.
+const MIN_PROTOCOL: u16 = 0x20c;
+/// How far into the protected-mode part the 64-bit entry point lies.
+pub const ENTRY_OFFSET: u64 = 0x200;
+
+/// What the plan needs to know of a bzImage file.
+pub struct BzImage {
+    pub header: setup_header,
+    /// The size of the real-mode part, which precedes the protected-mode part.
+    pub setup_size: u64,
+    /// Where the compressed data lies within the protected-mode part.
+    pub compressed: Range<u64>,
+    pub is_monitor: bool,
+}
+
+impl BzImage {
+    pub fn parse(file: &[u8]) -> Result<Self, PlanError> {
+        let refuse = |why| Err(PlanError::NotBzImage(why));
+        if file.starts_with(b"\x7fELF") {
+            return refuse("it is an ELF file, which boots only without SEV-SNP");
+        }
+        let header = file.get(HEADER_OFFSET..HEADER_OFFSET + size_of::<setup_header>());
+        let Some(&header) = header.and_then(setup_header::from_slice) else {
+            return refuse("it is too short to have a setup header");
+        };
+        if header.boot_flag != 0xaa55 || header.header.to_le_bytes() != *b"HdrS" {
+            return refuse("it has no setup header");
+        }
+        if header.version < MIN_PROTOCOL || header.xloadflags & XLF_KERNEL_64 as u16 == 0 {
+            return refuse("it has no 64-bit entry point");
+        }
+
+        let setup_sectors = if header.setup_sects == 0 { 4 } else { header.setup_sects.into() };
+        let setup_size = (1 + setup_sectors) * SECTOR;
+        let compressed_start = u64::from(header.payload_offset);
+        let compressed = compressed_start..compressed_start + u64::from(header.payload_length);
+        if (file.len().saturating_sub(setup_size) as u64) < compressed.end.max(ENTRY_OFFSET + 1) {
+            return refuse("it is shorter than its setup header says");
+        }
+
+        let version = file.get(SECTOR + usize::from(header.kernel_version)..);
+        let is_monitor = version.is_some_and(|v| v.starts_with(MONITOR_VERSION_PREFIX.as_bytes()));
+        Ok(Self { header, setup_size: setup_size as u64, compressed, is_monitor })
+    }
+}

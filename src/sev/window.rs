@@ -1,0 +1,84 @@
+//! The host's side of shared memory.
+
+use std::io;
+use std::ops::Range;
+
+use hushfire_protocol::layout::{LARGE_PAGE, STAGED_MANIFEST, WINDOW};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, VolatileSlice};
+use zerocopy::IntoBytes;
+
+use crate::{LaunchError, LaunchPlan};
+
+/// An access that does not lie within the shared window.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{len} bytes at {address:#x} are not all in the shared window")]
+pub struct OutsideWindow {
+    address: u64,
+    len: usize,
+}
+
+/// The memory that holds staged parts, the GHCB and the mailbox, by guest-physical address.
+///
+/// The guest can change it at any moment, so it is only ever copied, never borrowed.
+#[derive(Clone, Debug)]
+pub struct SharedWindow {
+    /// The window, and what backs each page of RAM while that page is shared.
+    backing: GuestMemoryMmap,
+    range: Range<u64>,
+}
+
+impl SharedWindow {
+    /// Maps shared memory and stages the plan's manifest and parts in it.
+    pub(crate) fn stage(plan: &LaunchPlan) -> Result<Self, LaunchError> {
+        let placed = || plan.manifest().parts();
+        let end = placed().map(|part| part.staged_at + part.len).fold(WINDOW.start, u64::max);
+        let range = WINDOW.start..end.next_multiple_of(LARGE_PAGE);
+
+        let mut regions: Vec<_> = (plan.ram().iter().chain([&range]))
+            .map(|range| (GuestAddress(range.start), (range.end - range.start) as usize))
+            .collect();
+        regions.sort_unstable();
+        let backing = GuestMemoryMmap::from_ranges(&regions)
+            .map_err(|error| LaunchError::Memory(io::Error::other(error)))?;
+
+        let window = Self { backing, range };
+        let parts = placed().zip(plan.parts()).map(|(at, part)| (at.staged_at, &*part.bytes));
+        for (address, bytes) in parts.chain([(STAGED_MANIFEST, plan.manifest().as_bytes())]) {
+            window.write(address, bytes).expect("the window was sized to hold all that is staged");
+        }
+        Ok(window)
+    }
+
+    /// The addresses that the window spans in this VM.
+    pub fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+
+    /// Fills `bytes` from `address` on.
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), OutsideWindow> {
+        let len = bytes.len();
+        self.slice(address, len)?.read_slice(bytes, 0).map_err(|_| OutsideWindow { address, len })
+    }
+
+    /// Stores `bytes` from `address` on.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), OutsideWindow> {
+        let len = bytes.len();
+        self.slice(address, len)?.write_slice(bytes, 0).map_err(|_| OutsideWindow { address, len })
+    }
+
+    fn slice(&self, address: u64, len: usize) -> Result<VolatileSlice<'_>, OutsideWindow> {
+        let slice = self.range.contains(&address).then(|| self.backing(address, len));
+        slice.flatten().ok_or(OutsideWindow { address, len })
+    }
+
+    /// The shared backing of the window or of RAM, whatever state its pages are in.
+    pub(crate) fn backing(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        self.backing.get_slice(GuestAddress(address), len).ok()
+    }
+
+    /// Where the shared backing of `address`, which is in the window or in RAM, is mapped.
+    pub(crate) fn host_address(&self, address: u64) -> u64 {
+        let pointer = self.backing.get_host_address(GuestAddress(address));
+        pointer.expect("RAM and the window have shared backing") as u64
+    }
+}
