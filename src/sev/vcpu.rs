@@ -26,7 +26,7 @@ pub enum Exit {
         /// The one, two or four bytes.
         value: u32,
     },
-    /// The guest read an I/O port, through its GHCB. It gets all ones, as from an empty bus.
+    /// The guest read an I/O port, through its GHCB; see [`Vcpu::run_with_ports`].
     PortRead {
         /// The port.
         port: u16,
@@ -40,6 +40,9 @@ pub enum Exit {
     /// A single step or a breakpoint set with `KVM_SET_GUEST_DEBUG`, which only simulation allows.
     Debug,
 }
+
+/// Gives a port's value, of which the guest gets as many bytes as it asked for.
+pub(crate) type ReadPort<'a> = &'a mut dyn FnMut(u16) -> u32;
 
 /// A vCPU of a [`ConfidentialVm`](crate::ConfidentialVm). Any thread may run it.
 pub struct Vcpu {
@@ -61,12 +64,19 @@ impl Vcpu {
     }
 
     /// Runs the guest, and serves its SNP requests, until something else happens.
+    ///
+    /// Every I/O port reads as all ones, as on an empty bus.
     pub fn run(&mut self) -> Result<Exit, RunError> {
+        self.run_with_ports(&mut |_| u32::MAX)
+    }
+
+    /// Like [`run`](Self::run), but the guest reads from a port what `read_port` gives for it.
+    pub fn run_with_ports(&mut self, read_port: ReadPort) -> Result<Exit, RunError> {
         loop {
             self.common.tally.exits.add(1);
             let exit = match &mut self.backend {
-                Backend::Hardware(hardware) => hardware.enter(&mut self.fd),
-                Backend::Simulated(cpu) => cpu.enter(&mut self.fd),
+                Backend::Hardware(hardware) => hardware.enter(&mut self.fd, read_port),
+                Backend::Simulated(cpu) => cpu.enter(&mut self.fd, read_port),
             };
             if let Some(exit) = exit? {
                 return Ok(exit);

@@ -66,7 +66,8 @@ impl SharedWindow {
         self.slice(address, len)?.write_slice(bytes, 0).map_err(|_| OutsideWindow { address, len })
     }
 
-    fn slice(&self, address: u64, len: usize) -> Result<VolatileSlice<'_>, OutsideWindow> {
+    /// The `len` bytes from `address` on, for I/O that goes straight to or from them.
+    pub fn slice(&self, address: u64, len: usize) -> Result<VolatileSlice<'_>, OutsideWindow> {
         let slice = self.range.contains(&address).then(|| self.backing(address, len));
         slice.flatten().ok_or(OutsideWindow { address, len })
     }

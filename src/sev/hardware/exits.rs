@@ -5,21 +5,21 @@ use kvm_ioctls::{HypercallExit, VcpuExit, VcpuFd};
 
 use super::{Hardware, KVM_HC_MAP_GPA_RANGE, set_private};
 use crate::ram::is_ram;
-use crate::vcpu::ordinary_exit;
+use crate::vcpu::{ReadPort, ordinary_exit};
 use crate::{Exit, PAGE, RunError};
 
 const KVM_MAP_GPA_RANGE_ENCRYPTED: u64 = 1 << 4;
 
 impl Hardware {
     /// Runs the guest up to its next exit. `None` if that exit has been served.
-    pub fn enter(&self, fd: &mut VcpuFd) -> Result<Option<Exit>, RunError> {
+    pub fn enter(&self, fd: &mut VcpuFd, read_port: ReadPort) -> Result<Option<Exit>, RunError> {
         match fd.run() {
             Ok(VcpuExit::IoOut(port, bytes)) if bytes.len() <= size_of::<u32>() => {
                 let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte));
                 Ok(Some(Exit::PortWrite { port, value }))
             }
-            Ok(VcpuExit::IoIn(port, bytes)) => {
-                bytes.fill(u8::MAX);
+            Ok(VcpuExit::IoIn(port, bytes)) if bytes.len() <= size_of::<u32>() => {
+                bytes.copy_from_slice(&read_port(port).to_le_bytes()[..bytes.len()]);
                 Ok(Some(Exit::PortRead { port }))
             }
             Ok(VcpuExit::Hypercall(HypercallExit {

@@ -11,7 +11,7 @@ use super::msrs::{SEV_STATUS, SNP_ACTIVE};
 use super::patch::{Instruction, TRAP_PORT};
 use super::{Machine, Rule, Simulator, paging};
 use crate::error::{KvmError, failed};
-use crate::vcpu::ordinary_exit;
+use crate::vcpu::{ReadPort, ordinary_exit};
 use crate::{Exit, RunError};
 
 pub(crate) struct SimulatedCpu {
@@ -29,9 +29,13 @@ impl SimulatedCpu {
     }
 
     /// Runs the guest up to its next exit. `None` if that exit has been served.
-    pub fn enter(&mut self, fd: &mut VcpuFd) -> Result<Option<Exit>, RunError> {
+    pub fn enter(
+        &mut self,
+        fd: &mut VcpuFd,
+        read_port: ReadPort,
+    ) -> Result<Option<Exit>, RunError> {
         match fd.run() {
-            Ok(VcpuExit::IoOut(TRAP_PORT, _)) => return self.execute_patched(fd),
+            Ok(VcpuExit::IoOut(TRAP_PORT, _)) => return self.execute_patched(fd, read_port),
             Ok(VcpuExit::X86Wrmsr(write)) if write.index == msr::INDEX => {
                 self.ghcb.msr = write.data
             }
@@ -60,7 +64,11 @@ impl SimulatedCpu {
         Ok(None)
     }
 
-    fn execute_patched(&mut self, fd: &mut VcpuFd) -> Result<Option<Exit>, RunError> {
+    fn execute_patched(
+        &mut self,
+        fd: &mut VcpuFd,
+        read_port: ReadPort,
+    ) -> Result<Option<Exit>, RunError> {
         let mut machine = self.simulator.lock();
         let rip = rip(fd);
         let instruction = match self.met.get(&rip) {
@@ -72,7 +80,7 @@ impl SimulatedCpu {
             }
         };
         let in_loop = match instruction {
-            Instruction::Vmgexit => return machine.vmgexit(&mut self.ghcb),
+            Instruction::Vmgexit => return machine.vmgexit(&mut self.ghcb, read_port),
             Instruction::Pvalidate => false,
             Instruction::PvalidateLoop => true,
         };

@@ -9,6 +9,7 @@ use vm_memory::{ByteValued, Bytes, VolatileSlice};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Machine, Rule};
+use crate::vcpu::ReadPort;
 use crate::{Exit, PAGE, RunError};
 
 const INFO_REQUEST: u64 = 0x002;
@@ -38,10 +39,16 @@ impl Default for GhcbState {
 
 impl Machine {
     /// Executes the instruction. `Some` if it is the VMM's to serve.
-    pub fn vmgexit(&mut self, state: &mut GhcbState) -> Result<Option<Exit>, RunError> {
+    pub fn vmgexit(
+        &mut self,
+        state: &mut GhcbState,
+        read_port: ReadPort,
+    ) -> Result<Option<Exit>, RunError> {
         let (code, argument) = (state.msr & msr::CODE_MASK, state.msr & !msr::CODE_MASK);
         state.msr = match code {
-            0 if state.registered == Some(argument) => return Ok(self.serve_page(argument)?),
+            0 if state.registered == Some(argument) => {
+                return Ok(self.serve_page(argument, read_port)?);
+            }
             0 => return Err(Rule::UnregisteredGhcb(argument).into()),
             INFO_REQUEST => INFO_RESPONSE,
             msr::REGISTER => {
@@ -59,7 +66,7 @@ impl Machine {
         Ok(None)
     }
 
-    fn serve_page(&mut self, address: u64) -> Result<Option<Exit>, Rule> {
+    fn serve_page(&mut self, address: u64, read_port: ReadPort) -> Result<Option<Exit>, Rule> {
         let page = GhcbPage(self.memory.shared(address)?);
         if page.read::<u32>(ghcb::USAGE) != 0 {
             return Err(Rule::BadGhcbField("usage"));
@@ -69,7 +76,7 @@ impl Machine {
         let info2 = page.field(Field::ExitInfo2, "exit info 2")?;
 
         let exit = match code {
-            exit::PORT_IO => Some(page.port_io(info1)?),
+            exit::PORT_IO => Some(page.port_io(info1, read_port)?),
             exit::GUEST_REQUEST => {
                 if info1 == info2 || !(info1 | info2).is_multiple_of(PAGE) {
                     return Err(Rule::BadGhcbField("pair of message pages"));
@@ -94,14 +101,14 @@ struct GhcbPage<'a>(VolatileSlice<'a>);
 
 impl GhcbPage<'_> {
     /// `info` is laid out as for an IOIO intercept (AMD APM volume 2, section 15.10.2).
-    fn port_io(&self, info: u64) -> Result<Exit, Rule> {
+    fn port_io(&self, info: u64, read_port: ReadPort) -> Result<Exit, Rule> {
         let (is_read, is_string, size) = (info & 1 != 0, info & 4 != 0, info >> 4 & 7);
         if is_string || !size.is_power_of_two() {
             return Err(Rule::BadGhcbField("kind of port access"));
         }
         let (port, all_ones) = ((info >> 16) as u16, (1 << (8 * size)) - 1);
         if is_read {
-            self.write::<u64>(Field::Rax as usize, all_ones);
+            self.write::<u64>(Field::Rax as usize, u64::from(read_port(port)) & all_ones);
             return Ok(Exit::PortRead { port });
         }
         Ok(Exit::PortWrite { port, value: (self.field(Field::Rax, "RAX")? & all_ones) as u32 })
