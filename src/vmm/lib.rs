@@ -1,1 +1,28 @@
-//! The virtual machine monitor and its REST API.
+//! The virtual machine monitor behind the `firecracker` binary.
+//!
+//! An [`Instance`] collects a [`config`], from a file or through the [`api`], and then starts one
+//! of three kinds of VM:
+//!
+//! | Kind | Built by | Run by |
+//! |---|---|---|
+//! | An ordinary kernel | `plain` | its own thread, in `vcpu` |
+//! | A kernel under SEV-SNP | [`confidential`] | the same |
+//! | The trusted monitor | [`confidential`] | whichever thread has a request, in [`monitor`] |
+
+pub mod api;
+pub mod confidential;
+pub mod config;
+mod devices;
+mod ending;
+mod input;
+mod instance;
+pub mod logger;
+pub mod monitor;
+mod plain;
+mod vcpu;
+
+pub use self::input::{FileError, JsonError};
+pub use self::instance::{Error, Instance};
+
+/// The release of Firecracker whose API this one follows. Clients check it for a minimum.
+pub const FIRECRACKER_VERSION: &str = "1.17.0";

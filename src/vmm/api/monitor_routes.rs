@@ -1,0 +1,74 @@
+//! The `/monitor` routes. They relay bytes that are sealed or public, and look into none of them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hushfire_protocol::mailbox::Operation;
+use serde::Deserialize;
+
+use super::http::Request;
+use super::response::Response;
+use super::routes::Error;
+use crate::monitor::DEFAULT_TIMEOUT;
+use crate::{Instance, input};
+
+pub const PREFIX: &str = "/monitor/";
+const ATTESTATION: &str = "/monitor/attestation";
+const DEPLOYMENTS: &str = "/monitor/deployments";
+const ZYGOTES: &str = "/monitor/zygotes";
+const FUNCTIONS: &str = "/monitor/functions";
+const SESSIONS: &str = "/monitor/sessions";
+const SESSION: &str = "/monitor/sessions/";
+const CALLS: &str = "/monitor/calls";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct Zygote {
+    path: PathBuf,
+}
+
+/// Whether the body of a request for `path` goes to the monitor as it is.
+pub fn takes_bytes(path: &str) -> bool {
+    matches!(path, DEPLOYMENTS | FUNCTIONS | SESSIONS | CALLS)
+}
+
+/// Whether the request may leave a used trustlet behind.
+pub fn is_call(request: &Request) -> bool {
+    (request.method, request.path) == ("POST", CALLS)
+}
+
+pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
+    let timeout = timeout(request)?;
+    let relay = |operation, bytes: &[u8]| -> Result<Vec<u8>, Error> {
+        Ok(instance.monitor()?.with(|monitor| monitor.request(operation, bytes, timeout))?)
+    };
+    let done = |_| Response::DONE;
+    match (request.method, request.path) {
+        ("POST", CALLS) => relay(Operation::Call, request.body).map(Response::bytes),
+        ("GET", ATTESTATION) => relay(Operation::Attest, &[]).map(Response::bytes),
+        ("PUT", DEPLOYMENTS) => relay(Operation::Deploy, request.body).map(done),
+        ("PUT", FUNCTIONS) => relay(Operation::LoadFunction, request.body).map(done),
+        ("POST", SESSIONS) => relay(Operation::OpenSession, request.body).map(Response::bytes),
+        ("DELETE", path) if let Some(id) = path.strip_prefix(SESSION) => {
+            let id = hex::decode(id).map_err(|_| Error::SessionId)?;
+            relay(Operation::CloseSession, &id).map(done)
+        }
+        ("PUT", ZYGOTES) => {
+            let Zygote { path } = input::json(request.body)?;
+            instance.monitor()?.with(|monitor| monitor.load_zygote(&path, timeout))?;
+            Ok(Response::DONE)
+        }
+        _ => Err(Error::no_route(request)),
+    }
+}
+
+fn timeout(request: &Request) -> Result<Duration, Error> {
+    if request.query.is_empty() {
+        return Ok(DEFAULT_TIMEOUT);
+    }
+    let milliseconds = request.query.strip_prefix("timeout_ms=").and_then(|n| n.parse().ok());
+    match (request.path, milliseconds) {
+        (CALLS | ZYGOTES, Some(milliseconds)) => Ok(Duration::from_millis(milliseconds)),
+        _ => Err(Error::Query(request.query.to_owned())),
+    }
+}

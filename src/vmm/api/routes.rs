@@ -1,0 +1,138 @@
+//! Firecracker's routes, and `/sev-config`.
+
+use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::http::Request;
+use super::monitor_routes;
+use super::response::Response;
+use crate::config::{self, BootSource, MachineConfig, SevConfig};
+use crate::input::{self, JsonError};
+use crate::{FIRECRACKER_VERSION, Instance, instance, monitor};
+
+const MAX_JSON_BODY_SIZE: usize = 51_200;
+/// The first segments of Firecracker's routes that this release lacks.
+const UNSUPPORTED: [&str; 14] = [
+    "balloon",
+    "cpu-config",
+    "drives",
+    "entropy",
+    "hotplug",
+    "logger",
+    "metrics",
+    "mmds",
+    "network-interfaces",
+    "pmem",
+    "serial",
+    "snapshot",
+    "vm",
+    "vsock",
+];
+
+/// Why a request fails. The text is the `fault_message`.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Invalid request method and/or path: {0} {1}.")]
+    NoRoute(String, String),
+    #[error("A {0} request cannot have a body.")]
+    UnexpectedBody(String),
+    #[error("A {0} request needs a body.")]
+    NoBody(String),
+    #[error("The query {0:?} is not understood: only calls and zygotes take one, `timeout_ms=N`.")]
+    Query(String),
+    #[error("A session's identifier is written in hex.")]
+    SessionId,
+    #[error(transparent)]
+    Json(#[from] JsonError),
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Instance(#[from] instance::Error),
+    #[error(transparent)]
+    Monitor(#[from] monitor::Error),
+}
+
+impl Error {
+    pub fn no_route(request: &Request) -> Self {
+        Self::NoRoute(request.method.to_owned(), request.path.to_owned())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct Action {
+    action_type: ActionType,
+}
+
+#[derive(Debug, Deserialize)]
+enum ActionType {
+    InstanceStart,
+    SendCtrlAltDel,
+    FlushMetrics,
+}
+
+/// The most bytes in the body of a request for `path`.
+pub fn body_limit(path: &str) -> usize {
+    if monitor_routes::takes_bytes(path) { MAX_MESSAGE_SIZE } else { MAX_JSON_BODY_SIZE }
+}
+
+pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
+    match (request.method, request.body) {
+        ("GET" | "DELETE", [_, ..]) => return Err(Error::UnexpectedBody(request.method.into())),
+        ("PUT" | "PATCH" | "POST", []) => return Err(Error::NoBody(request.method.into())),
+        _ => {}
+    }
+    if request.path.starts_with(monitor_routes::PREFIX) {
+        return monitor_routes::answer(instance, request);
+    }
+    match (request.method, request.path.trim_matches('/')) {
+        ("GET", "") => Ok(Response::json(&json!({
+            "app_name": "Firecracker",
+            "id": instance.id(),
+            "state": if instance.has_started() { "Running" } else { "Not started" },
+            "vmm_version": FIRECRACKER_VERSION,
+        }))),
+        ("GET", "version") => {
+            Ok(Response::json(&json!({"firecracker_version": FIRECRACKER_VERSION})))
+        }
+        ("GET", "vm/config") => Ok(Response::json(&instance.config().to_file())),
+        ("GET", "machine-config") => Ok(Response::json(&instance.config().machine_config)),
+        ("PUT", "machine-config") => configure(instance, request, |config, new: MachineConfig| {
+            new.check().map(|()| config.machine_config = new)
+        }),
+        ("PATCH", "machine-config") => configure(instance, request, |config, update| {
+            let new = config.machine_config.updated(update);
+            new.check().map(|()| config.machine_config = new)
+        }),
+        ("PUT", "boot-source") => configure(instance, request, |config, new: BootSource| {
+            new.check().map(|()| config.boot_source = Some(new))
+        }),
+        ("PUT", "sev-config") => configure(instance, request, |config, new: SevConfig| {
+            new.check().map(|()| config.sev_config = Some(new))
+        }),
+        ("PUT", "actions") => match input::json::<Action>(request.body)?.action_type {
+            ActionType::InstanceStart => Ok(instance.start().map(|()| Response::DONE)?),
+            _ if !instance.has_started() => Err(instance::Error::NotStarted.into()),
+            other => Err(config::Error::Unsupported(format!("{other:?}")).into()),
+        },
+        (method, route)
+            if UNSUPPORTED.iter().any(|&name| route.split('/').next() == Some(name)) =>
+        {
+            Err(config::Error::Unsupported(format!("{method} /{route}")).into())
+        }
+        _ => Err(Error::no_route(request)),
+    }
+}
+
+/// Applies a JSON body to the configuration of a VM that has not started.
+fn configure<T: DeserializeOwned>(
+    instance: &Instance,
+    request: &Request,
+    apply: impl FnOnce(&mut config::VmConfig, T) -> Result<(), config::Error>,
+) -> Result<Response, Error> {
+    let body = input::json(request.body)?;
+    apply(&mut *instance.config_mut()?, body)?;
+    Ok(Response::DONE)
+}

@@ -1,0 +1,123 @@
+//! From a configuration to a launched SEV-SNP VM, by way of its launch plan.
+
+use std::borrow::Cow;
+
+use hushfire_protocol::{Digest, layout};
+use hushfire_sev::{
+    ConfidentialVm, DEFAULT_POLICY, Exit, LaunchError, LaunchPlan, LaunchSpec, PlanError, RunError,
+    Settings, Vcpu,
+};
+use kvm_ioctls::Kvm;
+
+use crate::FileError;
+use crate::config::{self, VmConfig};
+use crate::devices::Ports;
+use crate::input::Input;
+
+/// Why a confidential VM cannot be planned or launched.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The configuration is an ordinary VM's.
+    #[error("the configuration has no `sev-config` with `snp`, so nothing in its VM is measured")]
+    NotConfidential,
+    /// The configuration is wrong or incomplete.
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    /// A file that it names cannot be used.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The files cannot be laid out in the VM.
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    /// The host or the simulator refused the launch.
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
+}
+
+/// All that a launch depends on, with the configuration's files read.
+pub struct LaunchInputs {
+    verifier: Cow<'static, [u8]>,
+    kernel: Vec<u8>,
+    initrd: Option<Vec<u8>>,
+    kernel_sha256: Option<Digest>,
+    initrd_sha256: Option<Digest>,
+    command_line: String,
+    memory_size: u64,
+    vcpu_count: u8,
+    settings: Settings,
+}
+
+impl LaunchInputs {
+    /// Reads the files that `config` names.
+    pub fn read(config: &VmConfig) -> Result<Self, Error> {
+        let source = config.check()?;
+        let sev = config.snp().ok_or(Error::NotConfidential)?;
+        let stageable = layout::WINDOW.end - layout::STAGING;
+        Ok(Self {
+            verifier: match &sev.firmware_path {
+                Some(path) => Input::new("firmware", path).read(layout::VERIFIER_MAX_SIZE)?.into(),
+                None => hushfire_images::VERIFIER.into(),
+            },
+            kernel: source.kernel().read(stageable)?,
+            initrd: source.initrd().map(|initrd| initrd.read(stageable)).transpose()?,
+            kernel_sha256: sev.kernel_hash()?,
+            initrd_sha256: sev.initrd_hash()?,
+            command_line: source.measured_command_line().to_owned(),
+            memory_size: config.machine_config.memory_size(),
+            vcpu_count: config.machine_config.vcpu_count,
+            settings: Settings {
+                policy: sev.policy.unwrap_or(DEFAULT_POLICY),
+                host_data: sev.host_data()?,
+                simulate: sev.simulate,
+                ..Settings::default()
+            },
+        })
+    }
+
+    /// The pages and vCPU states to launch, and so the launch digest. It needs no KVM.
+    pub fn plan(&self) -> Result<LaunchPlan<'_>, Error> {
+        Ok(LaunchPlan::new(&LaunchSpec {
+            verifier: &self.verifier,
+            kernel: &self.kernel,
+            initrd: self.initrd.as_deref(),
+            kernel_sha256: self.kernel_sha256,
+            initrd_sha256: self.initrd_sha256,
+            command_line: &self.command_line,
+            memory_size: self.memory_size,
+            vcpu_count: self.vcpu_count,
+            c_bit: hushfire_sev::c_bit(self.settings.simulate),
+        })?)
+    }
+}
+
+/// The first vCPU of a launched VM, at the verifier's first instruction.
+pub(crate) enum Launched {
+    Monitor(Vcpu),
+    Kernel(Vcpu),
+}
+
+pub(crate) fn launch(kvm: &Kvm, config: &VmConfig) -> Result<Launched, Error> {
+    let inputs = LaunchInputs::read(config)?;
+    let plan = inputs.plan()?;
+    let (_, mut vcpus) = ConfidentialVm::launch(kvm, &plan, &inputs.settings)?;
+    if inputs.settings.simulate {
+        log::warn!("SEV-SNP is simulated: nothing in this microVM is protected from the host");
+    }
+    // The others are measured, and would only halt in the verifier.
+    let first = vcpus.swap_remove(0);
+    Ok(if plan.is_monitor() { Launched::Monitor(first) } else { Launched::Kernel(first) })
+}
+
+impl crate::vcpu::Run for Vcpu {
+    type Error = RunError;
+
+    fn step(&mut self, ports: &mut Ports) -> Result<(), RunError> {
+        match self.run_with_ports(&mut |port| ports.read(port).into())? {
+            Exit::PortWrite { port, value } => ports.write(port, value as u8),
+            // No interrupt can wake it. As after `poweroff`, the process stays until it is killed.
+            Exit::Halt => std::thread::park(),
+            Exit::PortRead { .. } | Exit::Interrupted | Exit::InterruptWindow | Exit::Debug => {}
+        }
+        Ok(())
+    }
+}

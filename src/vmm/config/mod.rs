@@ -1,0 +1,121 @@
+//! A VM's configuration, as the config file and the API's bodies spell it.
+
+mod boot_source;
+mod machine;
+mod other_keys;
+mod sev;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use self::boot_source::BootSource;
+pub use self::machine::{HugePages, MachineConfig, MachineConfigUpdate};
+pub use self::sev::SevConfig;
+use crate::input::{self, FileError, Input, JsonError};
+
+/// Why a configuration is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file that it names cannot be used.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// It has the wrong shape.
+    #[error(transparent)]
+    Json(#[from] JsonError),
+    /// It asks for a part of Firecracker that this release lacks.
+    #[error("`{0}` is not supported by this release")]
+    Unsupported(String),
+    /// An unknown key may be meant to turn SEV-SNP on.
+    #[error(
+        "the unknown key {0:?} looks like `sev-config` or its contents, and ignoring it would \
+         leave the VM unprotected"
+    )]
+    MisspeltSevConfig(String),
+    /// There is nothing to boot.
+    #[error("there is no kernel to boot: `boot-source` is not configured")]
+    NoBootSource,
+    /// The vCPU count is out of range.
+    #[error("`vcpu_count` must be from 1 to 32, and 1 or even with `smt`")]
+    VcpuCount,
+    /// The memory size is zero.
+    #[error("`mem_size_mib` must be at least 1")]
+    NoMemory,
+    /// The command line cannot be handed to a kernel.
+    #[error("`boot_args` {0}")]
+    BootArgs(&'static str),
+    /// `sev-config` both turns SEV-SNP off and configures it.
+    #[error("`sev-config` has settings but `snp` is false, and SEV without SNP is not supported")]
+    SettingsWithoutSnp,
+    /// The host data is not 32 bytes in hex.
+    #[error("`host_data` must be 64 hex digits")]
+    HostData,
+}
+
+/// Everything that says what a VM is: the config file, and the answer to `GET /vm/config`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct VmConfig {
+    /// What to boot.
+    pub boot_source: Option<BootSource>,
+    /// Processors and memory.
+    pub machine_config: MachineConfig,
+    /// Whether and how the VM is confidential.
+    pub sev_config: Option<SevConfig>,
+}
+
+/// A config file before its other keys are checked.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", expecting = "an object")]
+struct ConfigFile {
+    boot_source: Option<BootSource>,
+    machine_config: Option<MachineConfig>,
+    sev_config: Option<SevConfig>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+impl VmConfig {
+    /// Reads and checks a config file. Paths in it are relative to the working directory.
+    pub fn from_file(path: &Path) -> Result<Self, Error> {
+        Self::from_json(&Input::new("config file", path).read_small()?)
+    }
+
+    /// Parses and checks a config file's contents.
+    pub fn from_json(bytes: &[u8]) -> Result<Self, Error> {
+        let ConfigFile { boot_source, machine_config, sev_config, others } = input::json(bytes)?;
+        others.iter().try_for_each(|(key, value)| other_keys::check(key, value))?;
+        let machine_config = machine_config.unwrap_or_default();
+        let config = Self { boot_source, machine_config, sev_config };
+        config.check()?;
+        Ok(config)
+    }
+
+    /// The SEV-SNP settings, if the VM is to be confidential.
+    pub fn snp(&self) -> Option<&SevConfig> {
+        self.sev_config.as_ref().filter(|sev| sev.snp)
+    }
+
+    /// Checks all that can be checked without opening a file, and gives what to boot.
+    pub(crate) fn check(&self) -> Result<&BootSource, Error> {
+        self.machine_config.check()?;
+        self.sev_config.iter().try_for_each(SevConfig::check)?;
+        self.boot_source.as_ref().ok_or(Error::NoBootSource)
+    }
+
+    /// The config file that describes this VM, with every key that Firecracker's has.
+    pub(crate) fn to_file(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Complete<'a> {
+            #[serde(flatten)]
+            config: &'a VmConfig,
+            #[serde(flatten)]
+            others: Map<String, Value>,
+        }
+        Complete { config: self, others: other_keys::unused() }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,111 @@
+//! Reading the files that a user names, and the JSON in them.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+/// The most bytes in a file that people write by hand.
+const MAX_SMALL_FILE_SIZE: u64 = 1 << 20;
+
+/// A file could not be read.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the {role} {path:?}: {cause}")]
+pub struct FileError {
+    role: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// A path, and the words for it in an error.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    role: &'static str,
+    path: &'a Path,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(role: &'static str, path: &'a Path) -> Self {
+        Self { role, path }
+    }
+
+    /// Opens a regular file, and gives its length too.
+    pub fn open(self) -> Result<(File, u64), FileError> {
+        // Without O_NONBLOCK, opening a FIFO would wait for a writer.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.path);
+        let file = file.map_err(|cause| self.error(cause))?;
+        match file.metadata() {
+            Ok(metadata) if metadata.is_file() => Ok((file, metadata.len())),
+            Ok(_) => Err(self.invalid("it is not a regular file")),
+            Err(cause) => Err(self.error(cause)),
+        }
+    }
+
+    /// Reads a regular file of at most `limit` bytes.
+    pub fn read(self, limit: u64) -> Result<Vec<u8>, FileError> {
+        let (file, len) = self.open()?;
+        if len > limit {
+            return Err(self.too_large(limit));
+        }
+        self.read_from(file, Vec::with_capacity(len as usize), limit)
+    }
+
+    /// Reads a small file, which may be a pipe.
+    pub fn read_small(self) -> Result<Vec<u8>, FileError> {
+        let file = File::open(self.path).map_err(|cause| self.error(cause))?;
+        self.read_from(file, Vec::new(), MAX_SMALL_FILE_SIZE)
+    }
+
+    pub fn error(self, cause: io::Error) -> FileError {
+        FileError { role: self.role, path: self.path.to_owned(), cause }
+    }
+
+    /// The error for a file whose contents are wrong.
+    pub fn invalid(self, why: impl ToString) -> FileError {
+        self.error(io::Error::new(io::ErrorKind::InvalidData, why.to_string()))
+    }
+
+    fn read_from(self, file: File, mut bytes: Vec<u8>, limit: u64) -> Result<Vec<u8>, FileError> {
+        match file.take(limit.saturating_add(1)).read_to_end(&mut bytes) {
+            Ok(len) if len as u64 > limit => Err(self.too_large(limit)),
+            Ok(_) => Ok(bytes),
+            Err(cause) => Err(self.error(cause)),
+        }
+    }
+
+    fn too_large(self, limit: u64) -> FileError {
+        self.invalid(format_args!("it is larger than the {limit} bytes that fit"))
+    }
+}
+
+/// Text that is not the JSON that was expected.
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    /// It is not text.
+    #[error("the JSON is not UTF-8 text")]
+    Encoding,
+    /// It is malformed, or a field is wrong.
+    #[error("invalid JSON: {0}")]
+    Value(#[from] serde_path_to_error::Error<serde_json::Error>),
+    /// Something follows it.
+    #[error("invalid JSON: {0}")]
+    Trailing(#[from] serde_json::Error),
+}
+
+/// Decodes UTF-8, or what a byte-order mark announces.
+pub(crate) fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then_some(text)
+}
+
+/// Parses JSON. An error names the field that is wrong.
+pub(crate) fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
+    let text = text(bytes).ok_or(JsonError::Encoding)?;
+    let mut parser = serde_json::Deserializer::from_str(&text);
+    let value = serde_path_to_error::deserialize(&mut parser)?;
+    parser.end()?;
+    Ok(value)
+}

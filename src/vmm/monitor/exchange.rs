@@ -1,0 +1,131 @@
+//! One request's way through the mailbox, from its first chunk to its reply's last.
+//!
+//! A deadline takes effect in three steps. The [`Alarm`] brings the vCPU out of the guest. The
+//! host marks the request as expired, and asks KVM to return once the guest can be interrupted,
+//! which is only while a function runs. Then it injects the interrupt that ends the function.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use hushfire_protocol::mailbox::{
+    CHUNK_SIZE, DEADLINE_VECTOR, DOORBELL, Incoming, MAX_MESSAGE_SIZE, Operation, Outgoing, Reason,
+};
+use hushfire_sev::Exit;
+
+use super::alarm::Alarm;
+use super::mailbox::Mailbox;
+use super::{Fault, MonitorVcpu, MonitorVm};
+
+/// A reply, or the words of a refusal.
+pub type Answer = Result<Vec<u8>, String>;
+
+pub struct Exchange<'a, V> {
+    vm: &'a mut MonitorVm<V>,
+    request: &'a [u8],
+    incoming: Incoming,
+    started: Instant,
+    timeout: Duration,
+    _alarm: Alarm,
+}
+
+impl<'a, V: MonitorVcpu> Exchange<'a, V> {
+    /// Starts the clock. A guest that is booting is sent no operation.
+    pub fn new(
+        vm: &'a mut MonitorVm<V>,
+        operation: Option<Operation>,
+        request: &'a [u8],
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        let incoming = Incoming {
+            operation: operation.map_or(0, |operation| operation as u32),
+            expired: 0,
+            len: request.len() as u64,
+            tsc_khz: vm.tsc_khz,
+        };
+        // In this order, the alarm never rings before the clock shows the deadline.
+        let started = Instant::now();
+        Ok(Self { vm, request, incoming, started, timeout, _alarm: Alarm::set(timeout)? })
+    }
+
+    pub fn finish(mut self) -> Result<Answer, Fault> {
+        self.mailbox().write_chunk(self.request)?;
+        let answer = loop {
+            let outgoing = self.enter()?;
+            match outgoing.reason {
+                Reason::Reply => break Ok(self.read_reply(outgoing)?),
+                Reason::Refusal => break Err(self.read_refusal(outgoing)?),
+                Reason::NeedChunk => {
+                    let rest = self.request.get(outgoing.offset as usize..);
+                    let rest = rest.ok_or(Fault::Protocol("it asks for more than the request"))?;
+                    self.mailbox().write_chunk(rest)?;
+                }
+                Reason::NeedBlocks => {
+                    let data = self.mailbox().data(outgoing.len)?;
+                    let found = self.vm.zygotes.read(&outgoing.zygote, outgoing.offset, data);
+                    self.incoming.len = found as u64;
+                }
+                Reason::Wait => {
+                    let left = self.timeout.saturating_sub(self.started.elapsed());
+                    thread::sleep(Duration::from_nanos(outgoing.len).min(left));
+                }
+            }
+        };
+        self.vm.vcpu.request_interrupt_window(false);
+        Ok(answer)
+    }
+
+    fn read_reply(&mut self, first: Outgoing) -> Result<Vec<u8>, Fault> {
+        if first.len > MAX_MESSAGE_SIZE as u64 {
+            return Err(Fault::Protocol("its reply is larger than the limit"));
+        }
+        let mut reply = vec![0; first.len as usize];
+        for (index, chunk) in reply.chunks_mut(CHUNK_SIZE).enumerate() {
+            let Outgoing { reason, offset, len, .. } =
+                if index == 0 { first } else { self.enter()? };
+            if (reason, offset, len) != (Reason::Reply, (index * CHUNK_SIZE) as u64, first.len) {
+                return Err(Fault::Protocol("its reply's chunks do not follow each other"));
+            }
+            self.mailbox().data(chunk.len() as u64)?.copy_to(chunk);
+        }
+        Ok(reply)
+    }
+
+    fn read_refusal(&self, outgoing: Outgoing) -> Result<String, Fault> {
+        let data = self.mailbox().data(outgoing.len)?;
+        let mut words = vec![0; data.len()];
+        data.copy_to(&mut words);
+        Ok(String::from_utf8_lossy(&words).into_owned())
+    }
+
+    /// Hands the mailbox to the guest, and runs it until it hands the mailbox back.
+    fn enter(&mut self) -> Result<Outgoing, Fault> {
+        self.mailbox().post(&self.incoming)?;
+        self.enforce_deadline()?;
+        loop {
+            match self.vm.vcpu.run()? {
+                Exit::PortWrite { port: DOORBELL, .. } => return self.mailbox().collect(),
+                Exit::InterruptWindow => self.vm.vcpu.inject_interrupt(DEADLINE_VECTOR)?,
+                Exit::Interrupted | Exit::Debug => self.enforce_deadline()?,
+                Exit::PortWrite { .. } | Exit::PortRead { .. } => {
+                    return Err(Fault::Protocol("it uses a port other than the doorbell"));
+                }
+                Exit::Halt => return Err(Fault::Protocol("it has halted")),
+            }
+        }
+    }
+
+    fn enforce_deadline(&mut self) -> Result<(), Fault> {
+        match self.started.elapsed().checked_sub(self.timeout) {
+            None => Ok(()),
+            Some(overdue) if overdue > self.vm.grace => Err(Fault::Unresponsive(self.vm.grace)),
+            Some(_) => {
+                self.vm.vcpu.request_interrupt_window(true);
+                self.mailbox().mark_expired()
+            }
+        }
+    }
+
+    fn mailbox(&self) -> Mailbox<'_> {
+        Mailbox(&self.vm.vcpu)
+    }
+}

@@ -1,0 +1,134 @@
+//! The host's side of the [mailbox](hushfire_protocol::mailbox): calling the trusted monitor.
+//!
+//! A call is a vCPU entry. The thread that has a request runs the vCPU itself, and serves what the
+//! monitor asks for on the way, until the reply is whole. Nothing that the guest writes is believed.
+
+mod alarm;
+mod exchange;
+mod mailbox;
+mod shared;
+mod vcpu;
+mod zygotes;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hushfire_protocol::mailbox::{MAX_MESSAGE_SIZE, Operation};
+use hushfire_sev::RunError;
+
+use self::exchange::Exchange;
+pub(crate) use self::shared::SharedMonitor;
+pub use self::vcpu::MonitorVcpu;
+use self::zygotes::Zygotes;
+use crate::FileError;
+
+/// How long a request may take unless its sender says otherwise.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the monitor may go on after a deadline. It cannot be interrupted while it decrypts or
+/// hashes, and the largest message takes it seconds on an emulated processor.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// Why a request has no reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The monitor declined, in these words. It serves further requests.
+    #[error("{0}")]
+    Refused(String),
+    /// The VM has stopped, during this request or an earlier one.
+    #[error("The microVM has stopped: {0}")]
+    Stopped(Arc<Fault>),
+    /// The request is beyond the mailbox's limit.
+    #[error("the request is larger than the limit of {MAX_MESSAGE_SIZE} bytes")]
+    TooLarge,
+    /// A zygote image cannot be used.
+    #[error(transparent)]
+    Zygote(#[from] FileError),
+    /// The request could not be given a deadline, and was not sent.
+    #[error("cannot set a timer for the deadline: {0}")]
+    Timer(io::Error),
+}
+
+/// Why the VM stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// The guest ended it, or broke a rule of SEV-SNP, or KVM failed.
+    #[error(transparent)]
+    Vcpu(#[from] RunError),
+    /// The guest does not keep to the mailbox's protocol.
+    #[error("the monitor broke the mailbox's protocol: {0}")]
+    Protocol(&'static str),
+    /// The guest never answered.
+    #[error("the monitor had not answered {0:?} after the request's deadline")]
+    Unresponsive(Duration),
+}
+
+/// A VM in which the monitor has booted.
+pub struct MonitorVm<V = hushfire_sev::Vcpu> {
+    vcpu: V,
+    tsc_khz: u64,
+    zygotes: Zygotes,
+    grace: Duration,
+    stopped: Option<Arc<Fault>>,
+}
+
+impl<V: MonitorVcpu> MonitorVm<V> {
+    /// Runs a newly launched VM's first vCPU through the verifier, until the monitor is ready.
+    pub fn boot(vcpu: V) -> Result<Self, Error> {
+        let tsc_khz = vcpu.tsc_khz().into();
+        let mut vm =
+            Self { vcpu, tsc_khz, zygotes: Zygotes::default(), grace: GRACE, stopped: None };
+        vm.exchange(None, &[], DEFAULT_TIMEOUT)?;
+        Ok(vm)
+    }
+
+    /// Sends a request and gives the reply.
+    ///
+    /// After `timeout` the monitor is told to end the function that it runs, and replies with that.
+    pub fn request(
+        &mut self,
+        operation: Operation,
+        bytes: &[u8],
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        self.exchange(Some(operation), bytes, timeout)
+    }
+
+    /// Has the monitor start the runtime in a zygote image, whose file then serves its blocks.
+    pub fn load_zygote(&mut self, path: &Path, timeout: Duration) -> Result<(), Error> {
+        let (digest, index, file) = zygotes::open(path)?;
+        let displaced = self.zygotes.replace(digest, Some(file));
+        let loaded = self.request(Operation::LoadZygote, &index, timeout);
+        if loaded.is_err() {
+            self.zygotes.replace(digest, displaced);
+        }
+        loaded.map(drop)
+    }
+
+    /// The vCPU, between requests.
+    pub fn vcpu_mut(&mut self) -> &mut V {
+        &mut self.vcpu
+    }
+
+    fn exchange(
+        &mut self,
+        operation: Option<Operation>,
+        request: &[u8],
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        if let Some(fault) = &self.stopped {
+            return Err(Error::Stopped(Arc::clone(fault)));
+        }
+        if request.len() > MAX_MESSAGE_SIZE {
+            return Err(Error::TooLarge);
+        }
+        match Exchange::new(self, operation, request, timeout).map_err(Error::Timer)?.finish() {
+            Ok(answer) => answer.map_err(Error::Refused),
+            Err(fault) => Err(Error::Stopped(Arc::clone(self.stopped.insert(Arc::new(fault))))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
