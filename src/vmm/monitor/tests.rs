@@ -242,7 +242,7 @@ fn blocks_come_from_the_image_as_far_as_it_goes() {
 
     assert_eq!(vm.blocks(digest, start + BLOCK_SIZE as u64 - 3, CHUNK_SIZE), [1; 3]);
     for (zygote, offset) in [(digest, u64::MAX), (digest, i64::MAX as u64), ([9; 32], start)] {
-        assert_eq!(vm.blocks(zygote, offset, BLOCK_SIZE), []);
+        assert_eq!(vm.blocks(zygote, offset, BLOCK_SIZE), b"");
     }
 }
 
@@ -252,7 +252,7 @@ fn a_failed_load_displaces_no_good_image() {
     let refuse = |guest: &mut Guest| guest.say(Reason::Refusal, b"a block is wrong");
     let mut vm = MonitorVm::booted();
     vm.then(refuse).load_zygote(bad.path(), LONG).unwrap_err();
-    assert_eq!(vm.blocks(digest, start, 1), []);
+    assert_eq!(vm.blocks(digest, start, 1), b"");
     vm.then(|guest| guest.say(Reason::Reply, &[])).load_zygote(good.path(), LONG).unwrap();
     vm.then(refuse).load_zygote(bad.path(), LONG).unwrap_err();
     assert_eq!(vm.blocks(digest, start, 1), [1]);

@@ -1,0 +1,127 @@
+//! The API of a VM that has not started. None of this needs KVM.
+
+use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
+use serde_json::json;
+
+use crate::harness::{Client, Directory, Firecracker};
+
+fn serve() -> (Firecracker, Client) {
+    let vmm = Directory::new().with("kernel", "").spawn(&["--id", "vm-7", "--no-seccomp"]);
+    let client = vmm.connect();
+    (vmm, client)
+}
+
+#[test]
+fn the_instance_describes_itself() {
+    let (_vmm, mut client) = serve();
+    let answer = client.write("GET / HTTP/1.1\r\n\r\n").read();
+    let head = "HTTP/1.1 200 \r\nServer: Firecracker API\r\nConnection: keep-alive\r\n";
+    assert!(answer.head.starts_with(head), "{}", answer.head);
+    let version = &client.get("/version")["firecracker_version"];
+    assert_eq!(
+        answer.json(200),
+        json!({"id": "vm-7", "state": "Not started", "vmm_version": version, "app_name": "Firecracker"})
+    );
+}
+
+#[test]
+fn what_is_configured_is_read_back() {
+    let (_vmm, mut client) = serve();
+    assert_eq!(client.get("/machine-config")["mem_size_mib"], 128);
+    client.put("/machine-config", &json!({"vcpu_count": 2, "mem_size_mib": 64})).assert_done();
+    client.ask("PATCH /machine-config", r#"{"smt": true}"#).assert_done();
+    client.ask("PATCH /machine-config", r#"{"vcpu_count": 3}"#).assert_fault("`vcpu_count`");
+    client.put("/boot-source", &json!({"kernel_image_path": "kernel"})).assert_done();
+    client.put("/sev-config", &json!({"snp": true, "simulate": true})).assert_done();
+
+    let config = client.get("/vm/config");
+    let machine = json!({
+        "vcpu_count": 2, "mem_size_mib": 64, "smt": true,
+        "track_dirty_pages": false, "huge_pages": "None",
+    });
+    assert_eq!(config["machine-config"], machine);
+    assert_eq!(config["boot-source"]["kernel_image_path"], "kernel");
+    assert_eq!(config["sev-config"]["simulate"], true);
+    assert_eq!(config["drives"], json!([]));
+}
+
+#[test]
+fn a_fault_names_its_cause_and_keeps_the_connection() {
+    let (_vmm, mut client) = serve();
+    for (request, body, cause) in [
+        ("GET /nothing", "", "Invalid request method and/or path: GET /nothing."),
+        ("POST /actions", "{}", "Invalid request method"),
+        ("PUT /sev_config", r#"{"snp": true}"#, "Invalid request method"),
+        ("GET /", "{}", "cannot have a body"),
+        ("PUT /boot-source", "", "needs a body"),
+        ("PUT /boot-source", "{", "invalid JSON"),
+        ("PUT /boot-source", r#"{"kernel_image_path": "absent"}"#, "\"absent\": No such file"),
+        ("PUT /boot-source", r#"{"kernel_image_path": "."}"#, "not a regular file"),
+        ("PUT /machine-config", r#"{"vcpu_count": 1}"#, "missing field `mem_size_mib`"),
+        ("PUT /sev-config", r#"{"snp": true, "simulat": true}"#, "unknown field `simulat`"),
+        ("PUT /drives/root", "{}", "`PUT /drives/root` is not supported"),
+        ("PATCH /vm", "{}", "`PATCH /vm` is not supported"),
+        ("PUT /actions", r#"{"action_type": "InstanceStart"}"#, "`boot-source`"),
+        ("PUT /actions", r#"{"action_type": "FlushMetrics"}"#, "before starting the microVM"),
+        ("GET /monitor/attestation", "", "before starting the microVM"),
+        ("POST /monitor/calls?timeout=5", "x", "`timeout_ms=N`"),
+        ("POST /monitor/calls?timeout_ms=-5", "x", "`timeout_ms=N`"),
+        ("DELETE /monitor/sessions/xy", "", "hex"),
+    ] {
+        client.ask(request, body).assert_fault(cause);
+    }
+}
+
+#[test]
+fn a_body_past_its_limit_is_refused_before_it_is_sent() {
+    let (vmm, mut client) = serve();
+    client.ask("PATCH /machine-config", format!("{:51200}", r#"{"smt": true}"#)).assert_done();
+    for (request, limit) in [("PUT /actions", 51_200), ("POST /monitor/calls", MAX_MESSAGE_SIZE)] {
+        let mut client = vmm.connect();
+        client.write(format!("{request} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", limit + 1));
+        assert!(client.read().json(400)["error"].as_str().unwrap().contains(&limit.to_string()));
+        assert!(client.is_closed());
+    }
+    // A client that sends it all the same still gets its answer.
+    assert!(client.ask("PUT /actions", vec![b' '; 1 << 20]).json(400)["error"].is_string());
+}
+
+#[test]
+fn what_is_not_http_ends_only_its_own_connection() {
+    let (vmm, mut client) = serve();
+    let endless_header = format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(20_000));
+    for bytes in [&b"\x16\x03\x01"[..], b"GET / HTTP/2.0\r\n\r\n", endless_header.as_bytes()] {
+        let mut other = vmm.connect();
+        assert!(other.write(bytes).read().json(400)["error"].is_string());
+        assert!(other.is_closed());
+    }
+    assert_eq!(client.get("/")["id"], "vm-7");
+}
+
+#[test]
+fn a_client_may_wait_for_100_continue() {
+    let (_vmm, mut client) = serve();
+    client.write("PUT /sev-config HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 12\r\n\r\n");
+    assert_eq!(client.read().status, 100);
+    client.write(r#"{"snp":true}"#).read().assert_done();
+}
+
+#[test]
+fn pipelined_requests_are_answered_in_order_until_one_closes() {
+    let (_vmm, mut client) = serve();
+    client.write(
+        "GET /none HTTP/1.1\r\n\r\nGET http://localhost/ HTTP/1.1\r\nConnection: close\r\n\r\n",
+    );
+    assert_eq!((client.read().status, client.read().status), (400, 200));
+    assert!(client.is_closed());
+}
+
+#[test]
+fn an_eleventh_connection_is_turned_away() {
+    let (vmm, first) = serve();
+    let mut others: Vec<_> = (1..10).map(|_| vmm.connect()).collect();
+    assert_eq!(vmm.connect().read().json(503)["error"], "Too many open connections");
+    assert_eq!(others[8].get("/")["id"], "vm-7");
+    drop((first, others));
+    assert_eq!(vmm.connect().get("/")["id"], "vm-7");
+}

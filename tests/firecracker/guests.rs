@@ -1,0 +1,151 @@
+//! Kernels of a few instructions. Each starts in 64-bit mode with the zero page in RSI.
+
+/// Where a kernel is loaded.
+const LOAD_ADDRESS: u64 = 0x100_0000;
+
+/// The machine code of position-independent assembly.
+macro_rules! assemble {
+    ($($line:expr),+ $(,)?) => {{
+        let (start, end): (*const u8, *const u8);
+        // SAFETY: The lines are jumped over, and never run here. They lie between the two labels
+        // in this program's code, which is readable and never changes.
+        unsafe {
+            std::arch::asm!(
+                "lea {start}, [rip + 88f]", "lea {end}, [rip + 99f]", "jmp 99f",
+                "88:", $($line,)+ "99:",
+                start = out(reg) start, end = out(reg) end,
+            );
+            std::slice::from_raw_parts(start, end.addr() - start.addr())
+        }
+    }};
+}
+
+/// Pulls the reset line.
+pub fn reset() -> &'static [u8] {
+    assemble!("mov al, 0xfe", "out 0x64, al", "2: jmp 2b")
+}
+
+/// Halts for ever, as Linux does after `poweroff`.
+pub fn halt() -> &'static [u8] {
+    assemble!("2: hlt", "jmp 2b")
+}
+
+/// Faults with no handler in place.
+pub fn triple_fault() -> &'static [u8] {
+    assemble!("ud2")
+}
+
+/// Prints its command line with the NUL, its initrd and its E820 table, and goes on.
+pub fn print_boot_data() -> &'static [u8] {
+    assemble!(
+        "mov rbx, rsi",
+        "mov esi, [rbx + 0x228]",
+        "mov ecx, [rbx + 0x238]",
+        "inc ecx",
+        "call 2f",
+        "mov esi, [rbx + 0x218]",
+        "mov ecx, [rbx + 0x21c]",
+        "call 2f",
+        "lea rsi, [rbx + 0x2d0]",
+        "movzx ecx, byte ptr [rbx + 0x1e8]",
+        "imul ecx, ecx, 20",
+        "call 2f",
+        "jmp 4f",
+        // Prints ECX bytes from RSI, each once the UART's line status says that it is ready.
+        "2: jrcxz 3f",
+        "mov dx, 0x3fd",
+        "in al, dx",
+        "cmp al, 0x60",
+        "jne 2b",
+        "mov dx, 0x3f8",
+        "lodsb",
+        "out dx, al",
+        "dec ecx",
+        "jmp 2b",
+        "3: ret",
+        "4:",
+    )
+}
+
+/// Goes on once the interrupt controller has seen both the timer and the UART.
+pub fn await_interrupts() -> &'static [u8] {
+    assemble!(
+        // The timer's channel 0, periodic, at about 1 kHz.
+        "mov al, 0x34",
+        "out 0x43, al",
+        "mov al, 4",
+        "out 0x40, al",
+        "out 0x40, al",
+        // The UART's interrupt for an empty transmitter, and a byte to cause it.
+        "mov dx, 0x3f9",
+        "mov al, 2",
+        "out dx, al",
+        "dec dx",
+        "mov al, '!'",
+        "out dx, al",
+        // Lines 0 and 4 in the PIC's request register.
+        "2: in al, 0x20",
+        "and al, 0x11",
+        "cmp al, 0x11",
+        "jne 2b",
+    )
+}
+
+/// Under SEV-SNP, prints the UART's line status and `!`, and resets: all through a GHCB.
+pub fn use_ports_through_ghcb() -> &'static [u8] {
+    assemble!(
+        // The shared window's GHCB, registered by the MSR protocol.
+        "mov ebx, 0xd0003000",
+        "mov ecx, 0xc0010130",
+        "xor edx, edx",
+        "lea eax, [rbx + 0x12]",
+        "wrmsr",
+        "rep vmmcall",
+        "mov eax, ebx",
+        "wrmsr",
+        "mov word ptr [rbx + 0xffa], 2",
+        "mov edi, 0x03fd0011",
+        "call 2f",
+        "mov edi, 0x03f80010",
+        "call 2f",
+        "mov qword ptr [rbx + 0x1f8], '!'",
+        "call 2f",
+        "mov qword ptr [rbx + 0x1f8], 0xfe",
+        "mov edi, 0x00640010",
+        // The port access that EDI describes, with its data in the GHCB's RAX.
+        "2: mov qword ptr [rbx + 0x390], 0x7b",
+        "mov [rbx + 0x398], rdi",
+        "mov byte ptr [rbx + 0x3f7], 0x80",
+        "mov byte ptr [rbx + 0x3fe], 0x1c",
+        "rep vmmcall",
+        "ret",
+    )
+}
+
+/// A bzImage whose 64-bit entry point is `code`.
+pub fn bz_image(code: &[u8]) -> Vec<u8> {
+    // A boot sector, a setup sector, and the room of a 32-bit entry point.
+    let mut file = [&[0; 0x600][..], code].concat();
+    for (offset, field) in [
+        (0x1f1, &[1][..]),                    // setup_sects
+        (0x1fe, &[0x55, 0xaa]),               // boot_flag
+        (0x202, b"HdrS\x0f\x02"),             // header, version
+        (0x236, &[1, 0, 0xff, 0x07]),         // xloadflags, cmdline_size
+        (0x258, &LOAD_ADDRESS.to_le_bytes()), // pref_address
+    ] {
+        file[offset..][..field.len()].copy_from_slice(field);
+    }
+    file
+}
+
+/// An ELF kernel that runs the pieces of `code` in order.
+pub fn elf(code: &[&[u8]]) -> Vec<u8> {
+    const HEADERS: u64 = 64 + 56;
+    let code = code.concat();
+    let len = code.len() as u64;
+    // A 64-bit executable for x86-64, with one program header.
+    let file_header =
+        [0x01_0102_464c_457f, 0, 0x1_003e_0002, LOAD_ADDRESS, 64, 0, 0x38_0040 << 32, 1];
+    let load_segment = [5 << 32 | 1, HEADERS, LOAD_ADDRESS, LOAD_ADDRESS, len, len, 1];
+    file_header.into_iter().chain(load_segment).flat_map(u64::to_le_bytes).chain(code).collect()
+}

@@ -1,0 +1,103 @@
+//! Ordinary VMs.
+
+use serde_json::{Value, json};
+
+use crate::guests::{self, elf};
+use crate::harness::{Directory, require_kvm};
+
+fn config(mem_size_mib: u32) -> Value {
+    json!({
+        "boot-source": {"kernel_image_path": "kernel"},
+        "machine-config": {"vcpu_count": 1, "mem_size_mib": mem_size_mib},
+    })
+}
+
+fn with_kernel(code: &[&[u8]]) -> Directory {
+    Directory::new().with("kernel", elf(code))
+}
+
+#[test]
+fn a_kernel_is_handed_its_command_line_initrd_and_memory_map() {
+    require_kvm!();
+    let mut config = config(4096);
+    config["boot-source"]["initrd_path"] = json!("initrd");
+    config["boot-source"]["boot_args"] = json!("console=ttyS0 -- single");
+    let directory = with_kernel(&[guests::print_boot_data(), guests::reset()]);
+    let ended = directory.with("initrd", "a tiny initrd").boot(&config);
+
+    let mut expected = b"console=ttyS0 pci=off -- single\0a tiny initrd".to_vec();
+    for (start, end) in [(0, 0x9_fc00), (1 << 20, 3 << 30), (4 << 30, 5u64 << 30)] {
+        expected.extend([start, end - start].map(u64::to_le_bytes).as_flattened());
+        expected.extend(1u32.to_le_bytes());
+    }
+    assert_eq!(ended.output(), expected);
+}
+
+#[test]
+fn the_timer_and_the_console_raise_their_interrupts() {
+    require_kvm!();
+    let ended = with_kernel(&[guests::await_interrupts(), guests::reset()]).boot(&config(32));
+    assert_eq!(ended.output(), b"!");
+}
+
+#[test]
+fn a_config_file_saved_on_windows_boots() {
+    require_kvm!();
+    let file = format!("\u{feff}{:#}\n", config(32)).replace('\n', "\r\n");
+    let directory = with_kernel(&[guests::reset()]).with("vm.json", file);
+    assert_eq!(directory.spawn(&["--config-file", "vm.json"]).wait().output(), b"");
+}
+
+#[test]
+fn instance_start_is_answered_even_if_the_guest_resets_at_once() {
+    require_kvm!();
+    let vmm = with_kernel(&[guests::reset()]).spawn(&[]);
+    vmm.connect().start(&config(32)).assert_done();
+    assert_eq!(vmm.wait().code, Some(0));
+}
+
+#[test]
+fn a_triple_fault_exits_with_1() {
+    require_kvm!();
+    with_kernel(&[guests::triple_fault()]).boot(&config(32)).assert_failed(1, "triple fault");
+}
+
+#[test]
+fn a_vm_may_be_corrected_until_it_starts_and_not_after() {
+    require_kvm!();
+    let vmm = with_kernel(&[guests::halt()]).spawn(&[]);
+    let mut client = vmm.connect();
+    client.start(&config(8)).assert_fault("does not fit");
+    assert_eq!(client.get("/")["state"], "Not started");
+    client.start(&config(32)).assert_done();
+    assert_eq!(client.get("/")["state"], "Running");
+
+    let too_late = "The requested operation is not supported after starting the microVM.";
+    client.put("/machine-config", &config(64)["machine-config"]).assert_fault(too_late);
+    client.put("/sev-config", &json!({"snp": true})).assert_fault(too_late);
+    client.start(&json!({})).assert_fault(too_late);
+    client
+        .put("/actions", &json!({"action_type": "SendCtrlAltDel"}))
+        .assert_fault("`SendCtrlAltDel`");
+    client.ask("GET /monitor/attestation", "").assert_fault("not the trusted monitor");
+    assert_eq!(client.get("/machine-config")["mem_size_mib"], 32);
+}
+
+#[test]
+fn what_cannot_boot_is_named() {
+    require_kvm!();
+    let kernel = elf(&[guests::reset()]);
+    let boot = |kernel: &[u8], config: &Value| {
+        Directory::new().with("kernel", kernel).with("initrd", vec![0; 1 << 20]).boot(config)
+    };
+    boot(b"", &config(32)).assert_failed(1, "not an ELF file");
+    boot(hushfire_images::MONITOR, &config(32)).assert_failed(1, "only with `sev-config`");
+    boot(&kernel[..kernel.len() - 1], &config(32)).assert_failed(1, "cut short");
+
+    let mut crowded = config(17);
+    crowded["boot-source"]["initrd_path"] = json!("initrd");
+    boot(&kernel, &crowded).assert_failed(1, "the initrd does not fit");
+    let mut smp = config(32);
+    smp["machine-config"]["vcpu_count"] = json!(2);
+    boot(&kernel, &smp).assert_failed(1, "`vcpu_count: 2` is not supported");
+}
