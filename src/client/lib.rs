@@ -1,1 +1,3 @@
 //! The trusted side of a call.
+
+pub mod zygote;

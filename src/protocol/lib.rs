@@ -17,6 +17,7 @@ pub mod layout;
 pub mod mailbox;
 pub mod manifest;
 pub mod stop;
+pub mod tree;
 #[cfg(feature = "trust")]
 pub mod trust;
 pub mod trustlet;

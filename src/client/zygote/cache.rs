@@ -1,0 +1,124 @@
+//! Remembers results for as long as the files that they came from stay the same.
+//!
+//! A slot is a record, a lock that its maker holds, and perhaps an image. Files appear by being
+//! renamed, so a reader needs no lock.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use hushfire_protocol::Digest;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use tempfile::NamedTempFile;
+
+use super::{ZygoteError, at};
+
+/// Part of each slot's name, so that no release reads a record in another's format.
+const FORMAT: &[u8] = b"hushfire cache 1";
+
+/// A file's size and time of change, or that it is missing.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    path: OsString,
+    state: Option<(u64, i64, i64)>,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Self {
+        let state = fs::metadata(path).ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+        Self { path: path.into(), state }
+    }
+}
+
+pub struct Cache {
+    pub directory: PathBuf,
+}
+
+impl Cache {
+    pub fn of_user() -> Result<Self, ZygoteError> {
+        let base = dirs::cache_dir().ok_or(ZygoteError::NoCache)?;
+        Ok(Self { directory: base.join("hushfire/zygotes") })
+    }
+
+    /// The slot for the result that `key` determines.
+    pub fn slot(&self, key: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Slot<'_> {
+        let hasher = key.into_iter().fold(Sha256::new_with_prefix(FORMAT), |hasher, part| {
+            hasher.chain_update(part.as_ref().len().to_le_bytes()).chain_update(part)
+        });
+        Slot { directory: &self.directory, name: hex::encode(&hasher.finalize()[..12]) }
+    }
+}
+
+pub struct Slot<'a> {
+    directory: &'a Path,
+    name: String,
+}
+
+impl Slot<'_> {
+    /// The remembered result if its stamps hold, and otherwise that of `make`.
+    pub fn get_or_make<T: Serialize + DeserializeOwned>(
+        &self,
+        make: impl FnOnce() -> Result<(T, Vec<Stamp>), ZygoteError>,
+    ) -> Result<T, ZygoteError> {
+        if let Some(value) = self.get() {
+            return Ok(value);
+        }
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(self.directory);
+        created.map_err(at(self.directory))?;
+        let lock_path = self.path("lock");
+        let lock = File::create(&lock_path).map_err(at(&lock_path))?;
+        lock.lock().map_err(at(&lock_path))?;
+        // Whoever held the lock may have made it.
+        if let Some(value) = self.get() {
+            return Ok(value);
+        }
+        let record = make()?;
+        let bytes = postcard::to_allocvec(&record).expect("a record has a known length");
+        self.write(&self.path("record"), &[&bytes])?;
+        Ok(record.0)
+    }
+
+    pub fn image_path(&self, digest: &Digest) -> PathBuf {
+        self.path(&format!("{}.zygote", hex::encode(&digest[..12])))
+    }
+
+    /// Writes this slot's image, and removes its outdated ones.
+    pub fn replace_image(&self, digest: &Digest, parts: &[&[u8]]) -> Result<PathBuf, ZygoteError> {
+        let path = self.image_path(digest);
+        for entry in fs::read_dir(self.directory).map_err(at(self.directory))?.flatten() {
+            let ours = entry.file_name().as_bytes().starts_with(self.name.as_bytes());
+            let old = entry.path();
+            if ours && old != path && old.extension() == path.extension() {
+                fs::remove_file(&old).map_err(at(&old))?;
+            }
+        }
+        self.write(&path, parts)?;
+        Ok(path)
+    }
+
+    fn get<T: DeserializeOwned>(&self) -> Option<T> {
+        let bytes = fs::read(self.path("record")).ok()?;
+        let (value, stamps): (T, Vec<Stamp>) = postcard::from_bytes(&bytes).ok()?;
+        stamps.iter().all(|stamp| *stamp == Stamp::of(stamp.path.as_ref())).then_some(value)
+    }
+
+    fn write(&self, path: &Path, parts: &[&[u8]]) -> Result<(), ZygoteError> {
+        let write = || {
+            let mut file = NamedTempFile::new_in(self.directory)?;
+            parts.iter().try_for_each(|part| file.write_all(part))?;
+            file.as_file().sync_data()?;
+            file.persist(path)?;
+            Ok(())
+        };
+        write().map_err(at(path))
+    }
+
+    fn path(&self, extension: &str) -> PathBuf {
+        self.directory.join(format!("{}.{extension}", self.name))
+    }
+}

@@ -1,0 +1,172 @@
+//! Writes a file tree.
+
+use alloc::collections::BTreeMap;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use zerocopy::IntoBytes;
+
+use super::{Header, Kind, Record, Text};
+use crate::PAGE_SIZE;
+
+/// Something to put in a tree.
+#[derive(Clone, Copy, Debug)]
+pub enum Entry<'a> {
+    /// A file with these bytes.
+    File(&'a [u8]),
+    /// A symbolic link to this target.
+    Link(&'a [u8]),
+    /// A node that holds nothing.
+    Empty(Kind),
+}
+
+#[derive(Debug)]
+struct Draft {
+    kind: Kind,
+    /// Where a file's bytes are among the files, or a link's among the strings.
+    start: usize,
+    len: usize,
+    children: BTreeMap<Vec<u8>, Draft>,
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        Self { kind: Kind::Directory, start: 0, len: 0, children: BTreeMap::new() }
+    }
+}
+
+/// A tree being written. Files lie in the order in which they are added.
+#[derive(Debug, Default)]
+pub struct Builder {
+    root: Draft,
+    strings: Vec<u8>,
+    files: Vec<u8>,
+}
+
+impl Builder {
+    /// Puts `entry` at `path` in place of what is there, and makes the directories above it.
+    pub fn add(&mut self, path: &[u8], entry: Entry<'_>) {
+        let (kind, start, len) = match entry {
+            Entry::File(bytes) => {
+                let start = self.files.len();
+                self.files.extend_from_slice(bytes);
+                pad_to_page(&mut self.files);
+                (Kind::File, start, bytes.len())
+            }
+            Entry::Link(target) => {
+                (Kind::Link, intern(&mut self.strings, target).start.get() as usize, target.len())
+            }
+            Entry::Empty(kind) => (kind, 0, 0),
+        };
+        let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        let draft =
+            names.fold(&mut self.root, |at, name| at.children.entry(name.into()).or_default());
+        *draft = Draft { kind, start, len, children: BTreeMap::new() };
+    }
+
+    /// The contents of an image that starts the program named by the first of `arguments`.
+    pub fn finish(mut self, arguments: &[&str], environment: &[&str]) -> Vec<u8> {
+        let [arguments, environment] = [arguments, environment].map(|list| {
+            let bytes: Vec<u8> = list.iter().flat_map(|text| text.bytes().chain([0])).collect();
+            intern(&mut self.strings, &bytes)
+        });
+
+        // Breadth first, which puts each directory's children side by side.
+        let mut nodes = vec![(&self.root, Record::default())];
+        let mut next = 0;
+        while let Some(&(draft, _)) = nodes.get(next) {
+            nodes[next].1.start = (nodes.len() as u64).into();
+            for (name, child) in &draft.children {
+                let (name, parent) = (intern(&mut self.strings, name), (next as u32).into());
+                nodes.push((child, Record { name, parent, ..Record::default() }));
+            }
+            next += 1;
+        }
+
+        let strings_start = size_of::<Header>() + nodes.len() * size_of::<Record>();
+        let files_start = (strings_start + self.strings.len()).next_multiple_of(PAGE_SIZE);
+        let header = Header {
+            contents_len: ((files_start + self.files.len()) as u64).into(),
+            records: (nodes.len() as u32).into(),
+            strings_len: (self.strings.len() as u32).into(),
+            arguments,
+            environment,
+        };
+        let mut contents = header.as_bytes().to_vec();
+        for (draft, record) in nodes {
+            let (start, len) = match draft.kind {
+                Kind::File => (files_start + draft.start, draft.len),
+                Kind::Link => (strings_start + draft.start, draft.len),
+                _ => (record.start.get() as usize, draft.children.len()),
+            };
+            let (kind, start, len) = (draft.kind as u8, (start as u64).into(), (len as u64).into());
+            contents.extend_from_slice(Record { kind, start, len, ..record }.as_bytes());
+        }
+        contents.extend_from_slice(&self.strings);
+        pad_to_page(&mut contents);
+        contents.extend_from_slice(&self.files);
+        contents
+    }
+}
+
+fn intern(strings: &mut Vec<u8>, text: &[u8]) -> Text {
+    let start = strings.len() as u32;
+    strings.extend_from_slice(text);
+    Text { start: start.into(), len: (text.len() as u32).into() }
+}
+
+fn pad_to_page(bytes: &mut Vec<u8>) {
+    let padding = bytes.len().next_multiple_of(PAGE_SIZE) - bytes.len();
+    bytes.extend_from_slice(&[0; PAGE_SIZE][..padding]);
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+
+    use super::*;
+    use crate::tree::{Node, Tree};
+
+    fn walk<'a>(tree: &Tree<'a>, path: &str) -> Option<Node<'a>> {
+        path.split('/').try_fold(tree.root()?, |at, name| tree.find(at, name.as_bytes()))
+    }
+
+    #[test]
+    fn every_file_is_found_whole_and_aligned() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut builder, mut files) = (Builder::default(), BTreeMap::new());
+        for _ in 0..300 {
+            let path = format!("d{}/e{}/{}", rng.u8(..5), rng.u8(..3), rng.u8(..));
+            let bytes = vec![rng.u8(..); rng.usize(..3 * PAGE_SIZE)];
+            builder.add(path.as_bytes(), Entry::File(&bytes));
+            files.insert(path, bytes);
+        }
+        builder.add(b"/link", Entry::Link(b"d0"));
+        let contents = builder.finish(&["/bin/sh", "-e"], &["A=1"]);
+        let tree = Tree::open(&contents).unwrap();
+
+        for (path, bytes) in &files {
+            let file = walk(&tree, path).unwrap();
+            assert_eq!((tree.data(file), file.offset() % PAGE_SIZE as u64), (&bytes[..], 0));
+            let directory = walk(&tree, path.rsplit_once('/').unwrap().0).unwrap();
+            assert_eq!(tree.parent(file).unwrap().id, directory.id);
+        }
+        assert_eq!(tree.data(walk(&tree, "link").unwrap()), b"d0");
+        assert!(walk(&tree, "d0/missing").is_none());
+        assert_eq!((tree.arguments(), tree.environment()), (&b"/bin/sh\0-e\0"[..], &b"A=1\0"[..]));
+    }
+
+    #[test]
+    fn a_damaged_table_gives_nothing_outside_the_contents() {
+        let mut builder = Builder::default();
+        builder.add(b"a/b", Entry::File(b"bytes"));
+        let intact = builder.finish(&["a/b"], &[]);
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..2000 {
+            let mut contents = intact.clone();
+            contents[rng.usize(..128)] = rng.u8(..);
+            let found = Tree::open(&contents).and_then(|tree| Some(tree.data(walk(&tree, "a/b")?)));
+            assert!(found.is_none_or(|data| data.len() <= contents.len()));
+        }
+    }
+}

@@ -1,0 +1,237 @@
+"""Turns CPython into a runtime: loads one function, then answers its calls.
+
+Everything imported at the top delays every cold start, so it is limited to modules written in C.
+`json` would bring in `re` and `enum`, hence its C scanner and encoder are used directly. Modules
+that only word an error are imported when there is one.
+"""
+
+import _json
+import builtins
+import gc
+import posix
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+# The library OS's end of this exchange is described in its `step` module.
+CHANNEL = 1 << 30
+SUCCESS, FAILURE = 0, 1
+LOAD = 1
+TAG, FORKED, SEED, INPUT = 0, 1, slice(2, 34), 34
+INBOX_SIZE = 16 << 10
+
+HANDLER_NAMES = ("handler", "lambda_handler", "main")
+# Not the file's own name, which could hide a module of the standard library.
+MODULE_NAME = "function"
+CO_VARARGS, CO_COROUTINE = 0x04, 0x80
+JSON_SPACE = " \t\n\r"
+
+
+class Failure(Exception):
+    """A step failed, and this is all that there is to say."""
+
+
+class Context:
+    """A handler's second argument."""
+
+    def __init__(self, function_name: str) -> None:
+        self.function_name = function_name
+        self._request_id = ""
+
+    @property
+    def aws_request_id(self) -> str:
+        """A random name for this call."""
+        self._request_id = self._request_id or posix.urandom(16).hex()
+        return self._request_id
+
+
+class SourceLoader:
+    """Lets tracebacks and `inspect` show the lines of a file that is in no directory."""
+
+    def __init__(self, source: bytes) -> None:
+        self.source = source
+
+    def get_source(self, _name: str) -> str:
+        from importlib.util import decode_source
+
+        return decode_source(self.source)
+
+
+def refuse_constant(name: str) -> "NoReturn":
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def refuse_object(value: object) -> "NoReturn":
+    raise TypeError(f"an object of type {type(value).__name__} has no JSON form")
+
+
+class ScannerSettings:
+    strict = True
+    object_hook = object_pairs_hook = None
+    parse_float = float
+    parse_int = int
+    parse_constant = refuse_constant
+
+
+scan = _json.make_scanner(ScannerSettings)  # type: ignore[arg-type]
+open_containers: "dict[int, Any]" = {}
+encode = _json.make_encoder(
+    open_containers, refuse_object, _json.encode_basestring, None, ":", ",", False, False, False
+)
+
+
+def parse(data: "bytes | memoryview") -> object:
+    try:
+        text = str(data, "utf-8").removeprefix("\ufeff")
+        try:
+            bare = text.strip(JSON_SPACE)
+            event, end = scan(bare, 0)
+            if end == len(bare):
+                return event
+        except Exception:
+            pass
+        # The scanner can only say what is wrong once `json` is loaded.
+        import json
+
+        return json.loads(text, parse_constant=refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"the input is not JSON: {error}") from None
+
+
+def serialise(result: object) -> bytearray:
+    try:
+        # A lone surrogate has no UTF-8, and its backslash form is its JSON escape.
+        return bytearray("".join(encode(result, 0)), "utf-8", "backslashreplace")
+    except (TypeError, ValueError, RecursionError) as error:
+        open_containers.clear()
+        raise Failure(f"the result is not JSON: {error}") from None
+
+
+def wants_context(handler: "Any", name: str) -> bool:
+    """Whether the handler's second parameter is required, or is named as a context."""
+    plain = type(handler) is type(wants_context) and not hasattr(handler, "__wrapped__")
+    if plain and not handler.__code__.co_flags & CO_VARARGS:
+        names = handler.__code__.co_varnames[: handler.__code__.co_argcount]
+        required = len(names) - len(handler.__defaults__ or ())
+    else:
+        from inspect import Parameter, signature
+
+        parameters = signature(handler).parameters.values()
+        positional = [it for it in parameters if it.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        names = [it.name for it in positional]
+        required = sum(it.default is Parameter.empty for it in positional)
+        if any(it.kind == Parameter.VAR_POSITIONAL for it in parameters):
+            names += ["event", "context"][len(names) :]
+    if not names or required > 2:
+        raise Failure(f"{name}({', '.join(names)}) must take (event) or (event, context)")
+    return required == 2 or (len(names) > 1 and names[1] in ("context", "ctx"))
+
+
+class Function:
+    """A handler, ready to be called."""
+
+    def __init__(self, handler: "Callable[..., Any]", name: "str | None") -> None:
+        """`name` is the context's `function_name`, or None if the handler takes no context."""
+        self.handler = handler
+        self.name = name
+
+    def call(self, data: "bytes | memoryview") -> bytearray:
+        event = parse(data)
+        if self.name is None:
+            result = self.handler(event)
+        else:
+            result = self.handler(event, Context(self.name))
+        if type(result).__name__ == "coroutine":
+            import asyncio
+
+            result = asyncio.run(result)
+        return serialise(result)
+
+
+def load(data: bytes) -> Function:
+    raw_name, _, source = data.partition(b"\0")
+    file_name = raw_name.decode(errors="replace")
+    if source.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise Failure(f"{file_name} is saved as UTF-16, which Python cannot read: save it as UTF-8")
+
+    module = sys.modules[MODULE_NAME] = type(sys)(MODULE_NAME)
+    loader: Any = SourceLoader(source)
+    module.__spec__ = type(sys.__spec__)(MODULE_NAME, loader, origin=file_name)  # type: ignore[misc]
+    module.__file__, module.__loader__ = file_name, loader
+    sys.argv = [file_name]
+    exec(compile(source, file_name, "exec"), vars(module))
+
+    for name in HANDLER_NAMES:
+        handler = getattr(module, name, None)
+        if callable(handler):
+            break
+    else:
+        raise Failure(f"{file_name} has no handler: define handler(event), lambda_handler or main")
+    if hasattr(handler, "__code__") and handler.__code__.co_flags & CO_COROUTINE:
+        import asyncio  # noqa: F401  (once here, and not in every call)
+    takes_context = wants_context(handler, name)
+    return Function(handler, file_name.removesuffix(".py") if takes_context else None)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, Failure):
+        return str(error)
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip("\n")
+    if isinstance(error, SystemExit):
+        return f"the function called exit({error.code!r}) instead of returning\n{text}"
+    return text
+
+
+def reseed(seed: memoryview) -> None:
+    """Keeps the forks of one function from drawing the same numbers."""
+    if "random" in sys.modules:
+        sys.modules["random"].seed(int.from_bytes(seed, "little"))
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+
+
+def warm_up() -> None:
+    """Runs what every load and call runs, so that its one-time work is done before the fork."""
+    compile(b"", "", "exec")
+    echo = Function(lambda event: event, None)
+    for _ in range(16):
+        echo.call(memoryview(b'{"a": [1, 2.5, "b", null]}'))
+
+
+def serve() -> "NoReturn":
+    # `site` would define these.
+    builtins.exit = builtins.quit = sys.exit  # type: ignore[assignment]
+    inbox = memoryview(bytearray(INBOX_SIZE))
+    warm_up()
+    gc.freeze()
+
+    outcome, output = SUCCESS, bytearray()
+    while True:
+        inbox[TAG] = outcome
+        size = posix.readv(CHANNEL, (inbox, output))
+        fits = INPUT + size <= INBOX_SIZE
+        data = inbox[INPUT : INPUT + size] if fits else posix.read(CHANNEL, size)
+        try:
+            if inbox[FORKED]:
+                reseed(inbox[SEED])
+            if inbox[TAG] == LOAD:
+                function = load(bytes(data))
+                # The collector writes to each object that it visits, which would dirty its page.
+                gc.freeze()
+                outcome, output = SUCCESS, bytearray()
+            else:
+                outcome, output = SUCCESS, function.call(data)
+        except BaseException as error:
+            outcome, output = FAILURE, bytearray(describe(error), "utf-8", "backslashreplace")
+
+
+if __name__ == "__main__":
+    serve()
