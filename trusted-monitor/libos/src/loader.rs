@@ -1,0 +1,141 @@
+//! Starts the image's program as `execve` would: maps it and its loader, and builds its stack.
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+
+use elf::ElfBytes;
+use elf::abi::{ET_DYN, PF_R, PF_W, PF_X, PT_INTERP, PT_LOAD};
+use elf::endian::LittleEndian;
+use elf::segment::ProgramHeader;
+use hushfire_protocol::trustlet::{EXECUTE, READ, WRITE};
+use linux_raw_sys::auxvec::*;
+use rand_core::Rng;
+use zerocopy::IntoBytes;
+
+use crate::abi::USER_ID;
+use crate::fs::Node;
+use crate::memory::{PAGE, Region, pages};
+use crate::{Context, Errno, Process, Result};
+
+pub const STACK_SIZE: u64 = 8 << 20;
+pub const CLOCK_TICKS_PER_SECOND: u64 = 100;
+/// Where a position-independent program goes: where the others are linked.
+const PROGRAM_BASE: u64 = 4 << 20;
+
+/// An ELF file in memory.
+struct Mapped {
+    bias: u64,
+    end: u64,
+    entry: u64,
+    headers: u64,
+    header_count: u64,
+    interpreter: Option<&'static [u8]>,
+}
+
+impl Process {
+    pub(crate) fn load_program(&mut self) -> Result<Context> {
+        let stack = self.memory.find_room(STACK_SIZE)?;
+        self.memory.map(stack.clone(), Region::DATA)?;
+
+        let program =
+            self.map_elf(first_string(self.files.tree.arguments())?, Some(PROGRAM_BASE))?;
+        self.memory.start_heap(program.end)?;
+        let loader = program.interpreter.map(|path| self.map_elf(path, None)).transpose()?;
+        let rsp = self.build_stack(stack.end, &program, loader.as_ref().map_or(0, |it| it.bias))?;
+        Ok(Context::new(loader.unwrap_or(program).entry, rsp))
+    }
+
+    /// Maps a file where it is linked or, if it can go anywhere, at `base` or in any room.
+    fn map_elf(&mut self, path: &[u8], base: Option<u64>) -> Result<Mapped> {
+        let Node::Image(file) = self.files.resolve(&self.files.root, path, true)? else {
+            return Err(Errno::EACCES);
+        };
+        let bytes = self.files.tree.data(file);
+        let elf = ElfBytes::<LittleEndian>::minimal_parse(bytes).map_err(|_| Errno::ENOEXEC)?;
+        let segments = elf.segments().ok_or(Errno::ENOEXEC)?;
+        let loads = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
+        let first = loads().next().ok_or(Errno::ENOEXEC)?;
+        let span = loads().map(|it| it.p_vaddr.saturating_add(it.p_memsz)).max().unwrap_or(0);
+        let bias = match (elf.ehdr.e_type, base) {
+            (ET_DYN, Some(base)) => base,
+            (ET_DYN, None) => self.memory.find_room(span)?.start,
+            _ => 0,
+        };
+        for segment in loads() {
+            elf.segment_data(&segment).map_err(|_| Errno::ENOEXEC)?;
+            self.map_segment(&segment, bias, file.offset())?;
+        }
+        let interpreter = segments.iter().find(|segment| segment.p_type == PT_INTERP);
+        let interpreter =
+            interpreter.map(|it| first_string(elf.segment_data(&it).unwrap_or_default()));
+        Ok(Mapped {
+            bias,
+            end: (bias + span).next_multiple_of(PAGE),
+            entry: bias.wrapping_add(elf.ehdr.e_entry),
+            headers: (bias + first.p_vaddr + elf.ehdr.e_phoff).wrapping_sub(first.p_offset),
+            header_count: elf.ehdr.e_phnum.into(),
+            interpreter: interpreter.transpose()?,
+        })
+    }
+
+    fn map_segment(&mut self, segment: &ProgramHeader, bias: u64, file_offset: u64) -> Result<()> {
+        let lead = segment.p_vaddr % PAGE;
+        if segment.p_offset % PAGE != lead || segment.p_filesz > segment.p_memsz {
+            return Err(Errno::ENOEXEC);
+        }
+        let start = bias.saturating_add(segment.p_vaddr - lead);
+        let range = pages(start, segment.p_memsz.saturating_add(lead))?;
+        let permissions = [(PF_R, READ), (PF_W, WRITE), (PF_X, EXECUTE)]
+            .map(|(flag, permission)| if segment.p_flags & flag != 0 { permission } else { 0 });
+        let (offset, len) = (file_offset + segment.p_offset - lead, lead + segment.p_filesz);
+        self.memory.map_image(range, permissions.iter().sum(), offset, len)?;
+        if segment.p_memsz > segment.p_filesz {
+            // The zeroed data starts inside the last page that comes from the file.
+            self.memory.bytes_mut(start + len, len.next_multiple_of(PAGE) - len)?.fill(0);
+        }
+        Ok(())
+    }
+
+    /// Lays out the stack of the System V ABI, section 3.4.1, and returns its pointer.
+    fn build_stack(&mut self, mut top: u64, program: &Mapped, loader_base: u64) -> Result {
+        let mut random = [0; 16];
+        self.random.fill_bytes(&mut random);
+        let mut push = |bytes: &[u8]| {
+            top = top.saturating_sub(bytes.len() as u64) & !15;
+            self.memory.write(top, bytes).map(|_| top)
+        };
+        let mut push_strings = |strings: &[u8]| -> Result<Vec<u64>> {
+            strings.split_inclusive(|&byte| byte == 0).map(&mut push).collect()
+        };
+        let arguments = push_strings(self.files.tree.arguments())?;
+        let environment = push_strings(self.files.tree.environment())?;
+        let auxiliary = [
+            (AT_PHDR, program.headers),
+            (AT_PHENT, size_of::<elf::segment::Elf64_Phdr>() as u64),
+            (AT_PHNUM, program.header_count),
+            (AT_ENTRY, program.entry),
+            (AT_BASE, loader_base),
+            (AT_PAGESZ, PAGE),
+            (AT_CLKTCK, CLOCK_TICKS_PER_SECOND),
+            (AT_UID, USER_ID.into()),
+            (AT_EUID, USER_ID.into()),
+            (AT_GID, USER_ID.into()),
+            (AT_EGID, USER_ID.into()),
+            (AT_SECURE, 0),
+            (AT_RANDOM, push(&random)?),
+            (AT_EXECFN, arguments[0]),
+            (AT_NULL, 0),
+        ]
+        .map(|(key, value)| [key.into(), value]);
+        let count = [arguments.len() as u64];
+        push(
+            [&count, &arguments[..], &[0], &environment, &[0], auxiliary.as_flattened()]
+                .concat()
+                .as_bytes(),
+        )
+    }
+}
+
+fn first_string(bytes: &[u8]) -> Result<&[u8]> {
+    CStr::from_bytes_until_nul(bytes).map(CStr::to_bytes).map_err(|_| Errno::ENOEXEC)
+}

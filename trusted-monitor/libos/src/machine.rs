@@ -1,0 +1,35 @@
+//! What the library OS needs of the trustlet around it.
+
+use core::ops::Range;
+
+use hushfire_protocol::trustlet::{Call, LIBOS, Step, USER_SPACE};
+
+/// The program's addresses. The library OS keeps its own memory above them.
+pub const PROGRAM_SPACE: Range<u64> = USER_SPACE.start..LIBOS;
+
+/// The monitor, the processor's counter and the program's memory. Tests bring their own.
+pub trait Machine {
+    /// Makes a monitor call, and says whether it was accepted.
+    fn call(&mut self, call: Call, arguments: [u64; 4]) -> bool;
+
+    /// Ends the step and the runtime, with this explanation.
+    fn exit(&self, message: &str) -> !;
+
+    /// The time-stamp counter.
+    fn ticks(&self) -> u64;
+
+    /// The present step.
+    fn step(&self) -> Step;
+
+    /// Copies a part of the step's input to the program's memory.
+    fn copy_input(&mut self, part: Range<usize>, address: u64);
+
+    /// Writes `bytes` at `offset` in the log, and makes the log end there.
+    fn log(&self, offset: usize, bytes: &[u8]);
+
+    /// Memory of the program that is mapped readable.
+    fn bytes(&self, address: u64, len: usize) -> &[u8];
+
+    /// Memory of the program that is mapped writable.
+    fn bytes_mut(&mut self, address: u64, len: usize) -> &mut [u8];
+}

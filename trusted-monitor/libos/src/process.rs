@@ -1,0 +1,145 @@
+//! The one process in a trustlet, and the loop that decides which of its threads runs.
+//!
+//! Threads change only at system calls. A call that cannot finish has no effect and answers
+//! [`BLOCKED`]; its thread is parked, and the call is made again at the thread's next turn. Once
+//! every thread has had a turn in vain, the vCPU is given up until the earliest deadline.
+
+use alloc::boxed::Box;
+use alloc::format;
+
+use hushfire_protocol::tree::Tree;
+use hushfire_protocol::trustlet::Call;
+use rand_chacha::ChaCha20Rng;
+use rand_core::SeedableRng;
+
+use crate::clock::Clock;
+use crate::descriptors::Descriptors;
+use crate::fs::{FileSystem, Mirrors};
+use crate::memory::Memory;
+use crate::signals::Signals;
+use crate::step::Log;
+use crate::threads::{Threads, Turn};
+use crate::{BLOCKED, BLOCKED_RESTARTABLE, Context, Errno, Machine, Result};
+
+/// The length of the `syscall` instruction.
+const SYSCALL_LEN: u64 = 2;
+
+/// Everything that Linux would keep about a process.
+pub struct Process {
+    pub(crate) memory: Memory,
+    pub(crate) files: FileSystem,
+    pub(crate) mirrors: Mirrors,
+    pub(crate) descriptors: Descriptors,
+    pub(crate) threads: Threads,
+    pub(crate) signals: Signals,
+    pub(crate) clock: Clock,
+    pub(crate) random: ChaCha20Rng,
+    pub(crate) log: Log,
+    pub(crate) pid: u64,
+    /// How much of the step's input the runtime has read.
+    pub(crate) input_read: usize,
+}
+
+impl Process {
+    /// Loads the program of the image with these `contents`, and returns its first registers.
+    pub fn start(machine: Box<dyn Machine>, contents: &'static [u8]) -> (Self, Context) {
+        let mut process = Self::new(machine, contents);
+        match process.load_program() {
+            Ok(context) => (process, context),
+            Err(errno) => process.exit(&format!("the zygote's program cannot be loaded: {errno}")),
+        }
+    }
+
+    pub(crate) fn new(machine: Box<dyn Machine>, contents: &'static [u8]) -> Self {
+        let Some(files) = Tree::open(contents).and_then(FileSystem::new) else {
+            machine.exit("the zygote image holds no file tree");
+        };
+        let mut process = Self {
+            random: ChaCha20Rng::from_seed(machine.step().seed),
+            memory: Memory::new(machine),
+            files,
+            mirrors: Mirrors::default(),
+            descriptors: Descriptors::standard(),
+            threads: Threads::new(),
+            signals: Signals::new(),
+            clock: Clock::default(),
+            log: Log::default(),
+            pid: 0,
+            input_read: 0,
+        };
+        process.begin_step();
+        process
+    }
+
+    /// Takes the registers of a thread at a system call, and leaves those of the thread to run.
+    pub fn serve(&mut self, context: &mut Context) {
+        let (mut turn, mut turns_in_vain) = (Turn::InCall, 0);
+        loop {
+            self.clock.advance(self.memory.machine.ticks());
+            if self.ring_alarm() {
+                turns_in_vain = 0;
+            }
+            let now = self.clock.monotonic();
+            if turn == Turn::Ready {
+                return self.deliver_signal(context);
+            }
+            if !self.attempt(context) {
+                turns_in_vain += 1;
+                if turns_in_vain >= self.threads.count() {
+                    self.idle();
+                    turns_in_vain = 0;
+                }
+                turn = self.threads.rotate(context, Turn::InCall, now);
+            } else if self.threads.should_rotate(now) {
+                turns_in_vain = 0;
+                turn = self.threads.rotate(context, Turn::Ready, now);
+            } else {
+                return self.deliver_signal(context);
+            }
+        }
+    }
+
+    /// Makes the thread's call, and says whether that is over.
+    fn attempt(&mut self, context: &mut Context) -> bool {
+        let result = self.dispatch(context);
+        let registers = &mut context.registers;
+        let negated = |errno: Errno| -i64::from(errno.into_raw()) as u64;
+        match result {
+            Err(blocked @ (BLOCKED | BLOCKED_RESTARTABLE)) => match self.next_handler() {
+                None => return false,
+                Some(handler) if handler.restarts() && blocked == BLOCKED_RESTARTABLE => {
+                    registers.rip -= SYSCALL_LEN;
+                }
+                Some(_) => registers.rax = negated(Errno::EINTR),
+            },
+            _ => registers.rax = result.unwrap_or_else(negated),
+        }
+        self.threads.current.stop_waiting();
+        true
+    }
+
+    /// Blocks until `timeout` has passed since the call's first attempt, or for ever.
+    pub(crate) fn wait(&mut self, timeout: Option<u64>) -> Result<()> {
+        let now = self.clock.monotonic();
+        let deadline = now.saturating_add(timeout.ok_or(BLOCKED)?);
+        let deadline = *self.threads.current.deadline.get_or_insert(deadline);
+        if now >= deadline { Ok(()) } else { Err(BLOCKED) }
+    }
+
+    fn idle(&mut self) {
+        let deadlines = self.threads.all().filter_map(|thread| thread.deadline);
+        let Some(deadline) = deadlines.chain(self.signals.alarm.map(|alarm| alarm.due)).min()
+        else {
+            self.exit("deadlock: every thread is waiting for something that cannot happen");
+        };
+        let nanos = deadline.saturating_sub(self.clock.monotonic());
+        if nanos > 0 {
+            self.memory.machine.call(Call::Wait, [nanos, 0, 0, 0]);
+            self.clock.advance_idly(self.memory.machine.ticks());
+        }
+    }
+
+    pub(crate) fn exit(&self, message: &str) -> ! {
+        self.memory.machine.exit(message)
+    }
+}

@@ -1,0 +1,124 @@
+//! Steps, as the runtime's shim sees them, and the log.
+//!
+//! The shim ends one step and begins the next with a single `readv` on [`CHANNEL`], since a shim
+//! in any language can make that call. It passes two buffers:
+//!
+//! ```text
+//!          going in                    coming back
+//! inbox    the Outcome, in one byte    a Heading, then the input if all of it fits
+//! output   the step's output           unchanged
+//! ```
+//!
+//! The call returns the input's length. An input that did not fit is fetched with `read`.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+
+use hushfire_protocol::trustlet::{Call, MAX_DATA_SIZE, MAX_LOG_SIZE, Outcome, StepKind};
+use rand_chacha::ChaCha20Rng;
+use rand_core::{Rng, SeedableRng};
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::abi::Buffer;
+use crate::{Errno, Machine, Process, Result, Sysno};
+
+/// Above every real descriptor, so that a function cannot close it by accident.
+pub const CHANNEL: u64 = 1 << 30;
+
+const CUT_SHORT: &[u8] = b"\nhushfire: the log is full, and the rest is dropped\n";
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Heading {
+    kind: u8,
+    /// Whether this is a new process, whose generators need a new seed.
+    forked: bool,
+    seed: [u8; 32],
+}
+
+/// What the function prints.
+#[derive(Default)]
+pub struct Log {
+    len: usize,
+    missing_calls: BTreeSet<u32>,
+}
+
+impl Log {
+    pub fn append(&mut self, machine: &dyn Machine, bytes: &[u8]) {
+        let Some(room) = (MAX_LOG_SIZE - CUT_SHORT.len()).checked_sub(self.len) else { return };
+        let (kept, dropped) = bytes.split_at(bytes.len().min(room));
+        for part in [kept, if dropped.is_empty() { &[] } else { CUT_SHORT }] {
+            machine.log(self.len, part);
+            self.len += part.len();
+        }
+    }
+}
+
+impl Process {
+    /// Takes in what the monitor says of the step, and returns its kind.
+    pub(crate) fn begin_step(&mut self) -> StepKind {
+        let step = self.memory.machine.step();
+        self.clock.begin(&step, self.memory.machine.ticks());
+        self.random = ChaCha20Rng::from_seed(step.seed);
+        (self.pid, self.input_read, self.log.len) = (step.pid, 0, 0);
+        step.kind
+    }
+
+    /// `readv` on the channel. In a fork, it returns once more.
+    pub(crate) fn exchange(&mut self, buffers: u64, count: u64) -> Result {
+        const HEADING_LEN: u64 = size_of::<Heading>() as u64;
+        let [inbox, output]: [Buffer; 2] = self.memory.read(buffers)?;
+        if count != 2 || inbox.len < HEADING_LEN {
+            return Err(Errno::EINVAL);
+        }
+        let outcome = match self.memory.bytes_mut(inbox.address, inbox.len)?[0] {
+            0 => Outcome::Success,
+            _ => Outcome::Failure,
+        };
+        if output.len > MAX_DATA_SIZE as u64 {
+            self.exit(&format!(
+                "the result is larger than the limit of {} MiB",
+                MAX_DATA_SIZE >> 20
+            ));
+        }
+        self.memory.bytes(output.address, output.len)?;
+        if !self.memory.machine.call(Call::Finish, [outcome as u64, output.address, output.len, 0])
+        {
+            self.exit("the monitor refused the result");
+        }
+
+        let pid = self.pid;
+        let kind = self.begin_step() as u8;
+        let mut heading = Heading { kind, forked: self.pid != pid, seed: [0; 32] };
+        self.random.fill_bytes(&mut heading.seed);
+        self.memory.write(inbox.address, &heading)?;
+        let len = self.memory.machine.step().input_len;
+        if len <= inbox.len - HEADING_LEN {
+            self.read_input(inbox.address + HEADING_LEN, len)?;
+        }
+        Ok(len)
+    }
+
+    /// `read` on the channel.
+    pub(crate) fn read_input(&mut self, address: u64, len: u64) -> Result {
+        let start = self.input_read;
+        let len = len.min(self.memory.machine.step().input_len - start as u64);
+        if !self.memory.bytes_mut(address, len)?.is_empty() {
+            self.input_read += len as usize;
+            self.memory.machine.copy_input(start..self.input_read, address);
+        }
+        Ok(len)
+    }
+
+    /// Fails a call that the library OS lacks, and names it in the log the first time.
+    pub(crate) fn missing(&mut self, number: u32) -> Result {
+        if self.log.missing_calls.insert(number) {
+            let line = match Sysno::new(number as usize) {
+                Some(name) => format!("hushfire: the system call {name} is not supported\n"),
+                None => format!("hushfire: there is no system call {number}\n"),
+            };
+            self.log.append(&*self.memory.machine, line.as_bytes());
+        }
+        Err(Errno::ENOSYS)
+    }
+}

@@ -1,0 +1,108 @@
+//! Pipes and socket pairs.
+
+use alloc::collections::VecDeque;
+use alloc::rc::Rc;
+use core::cell::{Cell, RefCell};
+
+use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLOUT};
+
+use crate::{Errno, Result};
+
+const CAPACITY: usize = 64 << 10;
+
+#[derive(Default)]
+struct Pipe {
+    bytes: RefCell<VecDeque<u8>>,
+    /// One of its ends is closed.
+    broken: Cell<bool>,
+}
+
+/// One end of a pipe, or of a socket pair, which has a pipe each way.
+pub struct Stream {
+    incoming: Option<Rc<Pipe>>,
+    outgoing: Option<Rc<Pipe>>,
+}
+
+impl Stream {
+    /// The reading end, and the writing end.
+    pub fn pipe() -> [Self; 2] {
+        let pipe = Some(Rc::default());
+        [Self { incoming: pipe.clone(), outgoing: None }, Self { incoming: None, outgoing: pipe }]
+    }
+
+    pub fn socket_pair() -> [Self; 2] {
+        let (there, back) = (Some(Rc::default()), Some(Rc::default()));
+        [
+            Self { incoming: back.clone(), outgoing: there.clone() },
+            Self { incoming: there, outgoing: back },
+        ]
+    }
+
+    pub fn is_socket(&self) -> bool {
+        self.incoming.is_some() && self.outgoing.is_some()
+    }
+
+    pub fn available(&self) -> usize {
+        self.incoming.as_ref().map_or(0, |pipe| pipe.bytes.borrow().len())
+    }
+
+    /// As [`Stream::read`], but leaves the bytes in the pipe.
+    pub fn peek(&self, buffer: &mut [u8]) -> Result<usize> {
+        let pipe = self.incoming.as_ref().ok_or(Errno::EBADF)?;
+        let bytes = pipe.bytes.borrow();
+        if bytes.is_empty() && !buffer.is_empty() && !pipe.broken.get() {
+            return Err(Errno::EAGAIN);
+        }
+        buffer.iter_mut().zip(bytes.iter()).for_each(|(to, from)| *to = *from);
+        Ok(buffer.len().min(bytes.len()))
+    }
+
+    pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
+        let len = self.peek(buffer)?;
+        self.incoming.iter().for_each(|pipe| drop(pipe.bytes.borrow_mut().drain(..len)));
+        Ok(len)
+    }
+
+    /// A pipe that has any room takes all of a `blocking` write, which must not come back short.
+    pub fn write(&self, buffer: &[u8], blocking: bool) -> Result<usize> {
+        let pipe = self.outgoing.as_ref().ok_or(Errno::EBADF)?;
+        let mut bytes = pipe.bytes.borrow_mut();
+        if pipe.broken.get() {
+            return Err(Errno::EPIPE);
+        } else if bytes.len() >= CAPACITY {
+            return Err(Errno::EAGAIN);
+        }
+        let len = if blocking { buffer.len() } else { buffer.len().min(CAPACITY) };
+        bytes.extend(&buffer[..len]);
+        Ok(len)
+    }
+
+    pub fn shut_down(&self, reading: bool, writing: bool) {
+        let ends = [
+            self.incoming.as_ref().filter(|_| reading),
+            self.outgoing.as_ref().filter(|_| writing),
+        ];
+        ends.into_iter().flatten().for_each(|pipe| pipe.broken.set(true));
+    }
+
+    /// The `poll` events that hold now.
+    pub fn events(&self) -> u32 {
+        let broken = |end: &Option<Rc<Pipe>>| end.as_ref().map(|pipe| pipe.broken.get());
+        let ending = match (broken(&self.incoming), broken(&self.outgoing)) {
+            (Some(true), None) => POLLHUP,
+            (None, Some(true)) => POLLERR,
+            (Some(true), Some(true)) => POLLIN | POLLOUT | POLLHUP,
+            (Some(true), Some(false)) => POLLIN,
+            _ => 0,
+        };
+        let has_room =
+            self.outgoing.as_ref().is_some_and(|pipe| pipe.bytes.borrow().len() < CAPACITY);
+        ending | if self.available() > 0 { POLLIN } else { 0 } | if has_room { POLLOUT } else { 0 }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.shut_down(true, true);
+    }
+}

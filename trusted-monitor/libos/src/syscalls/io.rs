@@ -1,0 +1,164 @@
+//! Reading, writing and seeking.
+
+use core::cell::Cell;
+
+use hushfire_protocol::tree::Kind;
+use linux_raw_sys::general::{
+    O_APPEND, O_NONBLOCK, SEEK_CUR, SEEK_END, SEEK_SET, SIGPIPE, UIO_MAXIOV,
+};
+use rand_core::Rng;
+
+use crate::abi::Buffer;
+use crate::descriptors::Object;
+use crate::fs::Node;
+use crate::{BLOCKED_RESTARTABLE, Errno, Process, Result};
+
+type Transfer = fn(&mut Process, u64, Buffer, Option<u64>) -> Result;
+
+/// Turns "not now" into waiting, for a caller that is `blocking`.
+pub fn or_block(result: Result<usize>, blocking: bool) -> Result {
+    match result {
+        Err(Errno::EAGAIN) if blocking => Err(BLOCKED_RESTARTABLE),
+        other => other.map(|len| len as u64),
+    }
+}
+
+/// Transfers at `offset`, or else at the file's `position`, which then moves.
+fn positioned(
+    position: &Cell<u64>,
+    offset: Option<u64>,
+    transfer: impl FnOnce(u64) -> Result<usize>,
+) -> Result<usize> {
+    let start = offset.unwrap_or(position.get());
+    i64::try_from(start).map_err(|_| Errno::EINVAL)?;
+    let len = transfer(start)?;
+    if offset.is_none() {
+        position.set(start + len as u64);
+    }
+    Ok(len)
+}
+
+impl Process {
+    pub(super) fn read(&mut self, descriptor: u64, buffer: Buffer, offset: Option<u64>) -> Result {
+        let file = self.descriptors.file(descriptor)?;
+        let result = match &file.object {
+            _ if !file.is_readable() => Err(Errno::EBADF),
+            Object::Node { node, position, .. } => {
+                positioned(position, offset, |start| self.read_node(node, start, buffer))
+            }
+            _ if offset.is_some() => Err(Errno::ESPIPE),
+            Object::Stream(stream) => {
+                stream.read(self.memory.bytes_mut(buffer.address, buffer.len)?)
+            }
+            Object::Event { count, .. } if count.get() == 0 => Err(Errno::EAGAIN),
+            Object::Event { count, semaphore } if buffer.len >= 8 => {
+                let taken = if *semaphore { 1 } else { count.get() };
+                self.memory.write(buffer.address, &taken)?;
+                count.set(count.get() - taken);
+                Ok(8)
+            }
+            _ => Err(Errno::EINVAL),
+        };
+        or_block(result, !file.has(O_NONBLOCK))
+    }
+
+    pub(super) fn write(&mut self, descriptor: u64, buffer: Buffer, offset: Option<u64>) -> Result {
+        let file = self.descriptors.file(descriptor)?;
+        let blocking = !file.has(O_NONBLOCK);
+        let bytes = self.memory.bytes(buffer.address, buffer.len)?;
+        let result = match &file.object {
+            _ if !file.is_writable() => Err(Errno::EBADF),
+            Object::Node { node, position, .. } => {
+                if file.has(O_APPEND) && offset.is_none() {
+                    position.set(self.files.stat(node).size);
+                }
+                positioned(position, offset, |start| self.write_node(node, start, buffer))
+            }
+            _ if offset.is_some() => Err(Errno::ESPIPE),
+            Object::Log => {
+                self.log.append(&*self.memory.machine, bytes);
+                Ok(bytes.len())
+            }
+            Object::Stream(stream) => stream.write(bytes, blocking),
+            Object::Event { count, .. } if buffer.len >= 8 => {
+                let sum = count.get().checked_add(self.memory.read(buffer.address)?);
+                sum.inspect(|&sum| count.set(sum)).map(|_| 8).ok_or(Errno::EAGAIN)
+            }
+            _ => Err(Errno::EINVAL),
+        };
+        if result == Err(Errno::EPIPE) {
+            self.raise(SIGPIPE);
+        }
+        or_block(result, blocking)
+    }
+
+    pub(super) fn vectored(
+        &mut self,
+        transfer: Transfer,
+        descriptor: u64,
+        buffers: u64,
+        count: u64,
+        offset: Option<u64>,
+    ) -> Result {
+        if count > UIO_MAXIOV.into() {
+            return Err(Errno::EINVAL);
+        }
+        let mut total = 0;
+        for index in 0..count {
+            let buffer: Buffer = self.memory.read_element(buffers, index)?;
+            match transfer(self, descriptor, buffer, offset.map(|it| it.saturating_add(total))) {
+                Ok(len) if len == buffer.len => total += len,
+                Ok(len) => return Ok(total + len),
+                Err(_) if total > 0 => break,
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(total)
+    }
+
+    pub(super) fn seek(&mut self, descriptor: u64, offset: i64, whence: u32) -> Result {
+        let file = self.descriptors.file(descriptor)?;
+        let Object::Node { node, position, .. } = &file.object else { return Err(Errno::ESPIPE) };
+        let base = match whence {
+            SEEK_SET => 0,
+            SEEK_CUR => position.get(),
+            SEEK_END => self.files.stat(node).size,
+            _ => return Err(Errno::EINVAL),
+        };
+        let target = (base as i64).checked_add(offset).and_then(|it| u64::try_from(it).ok());
+        position.set(target.ok_or(Errno::EINVAL)?);
+        Ok(position.get())
+    }
+
+    fn read_node(&mut self, node: &Node, start: u64, buffer: Buffer) -> Result<usize> {
+        if let Node::Scratch(inode) = node {
+            self.mirrors.save(&self.memory, inode, &(start..start.saturating_add(buffer.len)))?;
+        }
+        let bytes = self.memory.bytes_mut(buffer.address, buffer.len)?;
+        match node {
+            Node::Scratch(inode) => return Ok(inode.contents()?.read(start, bytes)),
+            Node::Image(node) => match node.kind {
+                Kind::Zero => bytes.fill(0),
+                Kind::Random => self.random.fill_bytes(bytes),
+                Kind::Directory | Kind::Scratch => return Err(Errno::EISDIR),
+                Kind::File | Kind::Link | Kind::Null => {
+                    let rest =
+                        self.files.tree.data(*node).get(start as usize..).unwrap_or_default();
+                    let len = rest.len().min(bytes.len());
+                    bytes[..len].copy_from_slice(&rest[..len]);
+                    return Ok(len);
+                }
+            },
+        }
+        Ok(bytes.len())
+    }
+
+    fn write_node(&mut self, node: &Node, start: u64, buffer: Buffer) -> Result<usize> {
+        // Of the image's nodes, only devices can be opened for writing.
+        let Node::Scratch(inode) = node else { return Ok(buffer.len as usize) };
+        let len = inode.contents()?.write(start, self.memory.bytes(buffer.address, buffer.len)?)?;
+        inode.touch(self.clock.unix());
+        self.mirrors.refresh(&mut self.memory, inode, &(start..start + len as u64))?;
+        Ok(len)
+    }
+}

@@ -1,0 +1,145 @@
+//! `mmap` and its family. Linux's `PROT_` bits are the monitor's permissions.
+
+use core::ops::Range;
+
+use hushfire_protocol::tree::Kind;
+use hushfire_protocol::trustlet::{EXECUTE, READ, WRITE};
+use linux_raw_sys::general::*;
+
+use crate::fs::{Mirror, Node};
+use crate::memory::{Origin, PAGE, Region, pages};
+use crate::{Errno, Process, Result};
+
+const PERMISSIONS: u64 = READ | WRITE | EXECUTE;
+const _: () =
+    assert!(READ == PROT_READ as u64 && WRITE == PROT_WRITE as u64 && EXECUTE == PROT_EXEC as u64);
+const WHOLE_FILE: Range<u64> = 0..u64::MAX;
+
+impl Process {
+    pub(super) fn map(
+        &mut self,
+        address: u64,
+        len: u64,
+        protection: u64,
+        flags: u32,
+        descriptor: u64,
+        offset: u64,
+    ) -> Result {
+        let (permissions, shared) = (protection & PERMISSIONS, flags & MAP_SHARED != 0);
+        if flags & MAP_TYPE == 0 || !offset.is_multiple_of(PAGE) || (offset as i64) < 0 {
+            return Err(Errno::EINVAL);
+        }
+        let node = if flags & MAP_ANONYMOUS == 0 {
+            let file = self.descriptors.file(descriptor)?;
+            if !file.is_readable() || shared && permissions & WRITE != 0 && !file.is_writable() {
+                return Err(Errno::EACCES);
+            }
+            Some(file.node().filter(|node| !node.is(S_IFDIR)).ok_or(Errno::ENODEV)?.clone())
+        } else {
+            None
+        };
+        let range = match pages(address, len) {
+            wanted if flags & MAP_FIXED != 0 => wanted?,
+            Ok(wanted) if self.memory.is_free(&wanted) => wanted,
+            wanted if flags & MAP_FIXED_NOREPLACE != 0 => return wanted.and(Err(Errno::EEXIST)),
+            _ => self.memory.find_room(len)?,
+        };
+        let start = range.start;
+        self.mirrors.remove(&self.memory, &range)?;
+        match node {
+            Some(Node::Image(file)) if file.kind == Kind::File => {
+                let len = (self.files.tree.data(file).len() as u64).saturating_sub(offset);
+                self.memory.map_image(range, permissions, file.offset() + offset, len)?;
+            }
+            Some(Node::Scratch(inode)) => {
+                let (bias, writable) = (start.wrapping_sub(offset), permissions & WRITE != 0);
+                let mirror = Mirror { inode, bias, writable };
+                self.copy_in(range.clone(), &mirror)?;
+                if shared {
+                    // It stays writable, so that it can be refreshed.
+                    self.memory.protect(range.clone(), permissions | READ | WRITE)?;
+                    self.mirrors.add(range, mirror);
+                } else {
+                    self.memory.protect(range, permissions)?;
+                }
+            }
+            _ => self.memory.map(range, Region { permissions, origin: Origin::Zeros })?,
+        }
+        Ok(start)
+    }
+
+    fn copy_in(&mut self, range: Range<u64>, mirror: &Mirror) -> Result<()> {
+        self.mirrors.save(&self.memory, &mirror.inode, &WHOLE_FILE)?;
+        self.memory.map(range.clone(), Region { origin: Origin::Copy, ..Region::DATA })?;
+        mirror.fill(&mut self.memory, &range, &WHOLE_FILE)
+    }
+
+    pub(super) fn unmap(&mut self, address: u64, len: u64) -> Result {
+        let range = pages(address, len).map_err(|_| Errno::EINVAL)?;
+        self.mirrors.remove(&self.memory, &range)?;
+        self.memory.unmap(range).map(|()| 0)
+    }
+
+    pub(super) fn protect(&mut self, address: u64, len: u64, protection: u64) -> Result {
+        if len != 0 {
+            self.memory.protect(pages(address, len)?, protection & PERMISSIONS)?;
+        }
+        Ok(0)
+    }
+
+    pub(super) fn advise(&mut self, address: u64, len: u64, advice: u32) -> Result {
+        if len != 0 && matches!(advice, MADV_DONTNEED | MADV_FREE) {
+            self.memory.discard(pages(address, len)?)?;
+        }
+        Ok(0)
+    }
+
+    pub(super) fn remap(&mut self, address: u64, old_len: u64, len: u64, flags: u32) -> Result {
+        let old = pages(address, old_len)?;
+        let region = self.memory.region(&old).ok_or(Errno::EFAULT)?;
+        if flags & !MREMAP_MAYMOVE != 0 || len == 0 {
+            return Err(Errno::EINVAL);
+        }
+        let in_place = pages(address, len)?;
+        if in_place.end <= old.end {
+            if in_place.end < old.end {
+                self.unmap(in_place.end, old.end - in_place.end)?;
+            }
+            return Ok(address);
+        }
+        let added = old.end..in_place.end;
+        if region.origin == Origin::Zeros && self.memory.is_free(&added) {
+            return self.memory.map(added, region).map(|()| address);
+        } else if flags != MREMAP_MAYMOVE {
+            return Err(Errno::ENOMEM);
+        }
+        let new = self.memory.find_room(len)?;
+        if let Some(mirror) = self.mirrors.at(address) {
+            let bias = mirror.bias.wrapping_add(new.start).wrapping_sub(address);
+            let mirror = Mirror { bias, ..mirror };
+            self.copy_in(new.clone(), &mirror)?;
+            self.mirrors.add(new.clone(), mirror);
+        } else if region == Region::DATA {
+            self.memory.map(new.clone(), region)?;
+            self.move_data(old.clone(), new.start)?;
+        } else {
+            return Err(Errno::ENOMEM);
+        }
+        self.unmap(address, old_len)?;
+        Ok(new.start)
+    }
+
+    /// Frees pages as it goes, so that a large block is never in memory twice.
+    fn move_data(&mut self, from: Range<u64>, to: u64) -> Result<()> {
+        const STRIDE: u64 = 4 << 20;
+        for offset in (0..from.end - from.start).step_by(PAGE as usize) {
+            let page: [u8; PAGE as usize] = self.memory.read(from.start + offset)?;
+            self.memory.write(to + offset, &page)?;
+            let done = offset + PAGE;
+            if done.is_multiple_of(STRIDE) {
+                self.memory.discard(from.start + done - STRIDE..from.start + done)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! The table of system calls. Each module beside it answers one family.
+
+mod attributes;
+mod control;
+mod io;
+mod mappings;
+mod names;
+mod open;
+mod poll;
+mod signals;
+mod sockets;
+mod system;
+mod threads;
+mod time;
+
+use alloc::format;
+
+use linux_raw_sys::general::{
+    AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, O_CREAT, O_TRUNC,
+    O_WRONLY,
+};
+
+use self::open::Path;
+use self::poll::milliseconds;
+use crate::abi::{Buffer, Timespec, Timeval, USER_ID};
+use crate::step::CHANNEL;
+use crate::{Context, Errno, Process, Registers, Result, Sysno};
+
+impl Process {
+    #[rustfmt::skip]
+    pub(crate) fn dispatch(&mut self, context: &mut Context) -> Result {
+        use Sysno::*;
+
+        let Registers { rax, rdi: a, rsi: b, rdx: c, r10: d, r8: e, r9: f, .. } = context.registers;
+        let Some(call) = Sysno::new(rax as u32 as usize) else { return self.missing(rax as u32) };
+        let buffer = Buffer { address: b, len: c };
+        let at = |directory, address, flags: u64| Path { directory, address, flags: flags as u32 };
+        let path = |address| at(AT_FDCWD as u64, address, 0);
+        let link_itself = |address| at(AT_FDCWD as u64, address, AT_SYMLINK_NOFOLLOW.into());
+        let descriptor = |number| at(number, 0, AT_EMPTY_PATH.into());
+
+        match call {
+            readv if a == CHANNEL => self.exchange(b, c),
+            read if a == CHANNEL => self.read_input(b, c),
+
+            read => self.read(a, buffer, None),
+            pread64 => self.read(a, buffer, Some(d)),
+            readv => self.vectored(Self::read, a, b, c, None),
+            preadv | preadv2 => self.vectored(Self::read, a, b, c, (d != u64::MAX).then_some(d)),
+            write => self.write(a, buffer, None),
+            pwrite64 => self.write(a, buffer, Some(d)),
+            writev => self.vectored(Self::write, a, b, c, None),
+            pwritev | pwritev2 => self.vectored(Self::write, a, b, c, (d != u64::MAX).then_some(d)),
+            lseek => self.seek(a, b as i64, c as u32),
+
+            open => self.open(path(a), b as u32, c as u32),
+            openat => self.open(at(a, b, 0), c as u32, d as u32),
+            creat => self.open(path(a), O_CREAT | O_TRUNC | O_WRONLY, b as u32),
+            memfd_create => self.open_anonymous(b as u32),
+            getdents64 => self.read_directory(a, buffer),
+            getcwd => self.working_directory(Buffer { address: a, len: b }),
+            chdir => self.change_directory(path(a)),
+            fchdir => self.change_directory(descriptor(a)),
+
+            close => self.descriptors.close(a),
+            close_range => self.close_range(a as u32, b as u32, c),
+            dup => self.duplicate(a, 0, false),
+            dup2 => self.duplicate_onto(a, b as u32, None),
+            dup3 => self.duplicate_onto(a, b as u32, Some(c as u32)),
+            fcntl => self.control(a, b as u32, c),
+            ioctl => self.control_device(a, b as u32, c),
+            // Nothing is stored, and no other process could hold a lock.
+            fsync | fdatasync | syncfs | fadvise64 | flock => self.descriptors.file(a).map(|_| 0),
+
+            stat => self.stat(path(a), b),
+            lstat => self.stat(link_itself(a), b),
+            fstat => self.stat(descriptor(a), b),
+            newfstatat => self.stat(at(a, b, d), c),
+            statfs => self.stat_file_system(path(a), b),
+            fstatfs => self.stat_file_system(descriptor(a), b),
+            access => self.access(path(a), b as u32),
+            faccessat => self.access(at(a, b, 0), c as u32),
+            faccessat2 => self.access(at(a, b, d), c as u32),
+            readlink => self.read_link(link_itself(a), buffer),
+            readlinkat => self.read_link(at(a, b, AT_SYMLINK_NOFOLLOW.into()), Buffer { address: c, len: d }),
+            chmod => self.change_mode(path(a), b as u32),
+            fchmod => self.change_mode(descriptor(a), b as u32),
+            fchmodat => self.change_mode(at(a, b, 0), c as u32),
+            chown => self.change_owner(path(a), [b, c]),
+            lchown => self.change_owner(link_itself(a), [b, c]),
+            fchown => self.change_owner(descriptor(a), [b, c]),
+            fchownat => self.change_owner(at(a, b, e), [c, d]),
+            utimensat => self.change_times(if b == 0 { descriptor(a) } else { at(a, b, d) }, c),
+            truncate => self.truncate(path(a), b),
+            ftruncate => self.truncate_open(a, b),
+            umask => Ok(core::mem::replace(&mut self.files.umask, a as u32 & 0o777).into()),
+
+            mkdir => self.make_directory(path(a), b as u32),
+            mkdirat => self.make_directory(at(a, b, 0), c as u32),
+            symlink => self.make_symbolic_link(a, path(b)),
+            symlinkat => self.make_symbolic_link(a, at(b, c, 0)),
+            link => self.link(path(a), path(b)),
+            linkat => self.link(at(a, b, e), at(c, d, 0)),
+            unlink => self.remove(path(a), false),
+            rmdir => self.remove(path(a), true),
+            unlinkat => self.remove(at(a, b, 0), c as u32 & AT_REMOVEDIR != 0),
+            rename => self.rename(path(a), path(b), 0),
+            renameat => self.rename(at(a, b, 0), at(c, d, 0), 0),
+            renameat2 => self.rename(at(a, b, 0), at(c, d, 0), e as u32),
+
+            brk => self.memory.set_break(a),
+            mmap => self.map(a, b, c, d as u32, e, f),
+            munmap => self.unmap(a, b),
+            mprotect => self.protect(a, b, c),
+            mremap => self.remap(a, b, c, d as u32),
+            madvise => self.advise(a, b, c as u32),
+
+            pipe => self.pipe(a, 0),
+            pipe2 => self.pipe(a, b as u32),
+            eventfd => self.event(a as u32, 0),
+            eventfd2 => self.event(a as u32, b as u32),
+            socketpair => self.socket_pair(a as u32, b as u32, d),
+            sendto => self.send(a, buffer, d as u32),
+            recvfrom => self.receive(a, buffer, d as u32, f),
+            shutdown => self.shut_down(a, b as u32),
+            getsockname | getpeername => self.socket_name(a, b, c),
+            getsockopt => self.socket_option(a, b as u32, c as u32, d, e),
+            setsockopt => self.socket(a, |_, _| Ok(0)),
+            socket => Err(Errno::ENETUNREACH),
+
+            poll => self.poll(a, b, milliseconds(c)),
+            ppoll => self.poll(a, b, self.timeout::<1>(c)?),
+            select => self.select(a as u32, [b, c, d], self.timeout::<1000>(e)?),
+            pselect6 => self.select(a as u32, [b, c, d], self.timeout::<1>(e)?),
+            epoll_create => self.epoll_create(0),
+            epoll_create1 => self.epoll_create(a as u32),
+            epoll_ctl => self.epoll_control(a, b as u32, c, d),
+            epoll_wait | epoll_pwait => self.epoll_wait(a, b, c as i32, milliseconds(d)),
+
+            clock_gettime => self.memory.write(b, &Timespec::from_nanos(self.time_on(a as u32)?)),
+            clock_getres => self.time_on(a as u32).and_then(|_| self.memory.write_optional(b, &Timespec::from_nanos(1))),
+            gettimeofday => self.memory.write_optional(a, &Timeval::from_nanos(self.clock.unix())),
+            time => self.seconds(a),
+            times => self.times(a),
+            getrusage => self.usage(a as i32, b),
+            nanosleep => self.sleep(CLOCK_MONOTONIC, 0, a, b),
+            clock_nanosleep => self.sleep(a as u32, b as u32, c, d),
+
+            clone => self.clone_thread(context, a as u32, b, c, d, e),
+            futex => self.futex(a, b as u32, c as u32, d, f as u32),
+            exit => self.exit_thread(a as u8),
+            exit_group => self.exit_process(a as u8),
+            sched_yield => { self.threads.end_slice(); Ok(0) }
+            set_tid_address => { self.threads.current.exit_futex = a; Ok(self.threads.current.id.into()) }
+            gettid => Ok(self.threads.current.id.into()),
+            arch_prctl => self.thread_pointer(context, a as u32, b),
+
+            rt_sigaction => self.set_action(a, b, c),
+            rt_sigprocmask => self.set_blocked(a as u32, b, c),
+            rt_sigpending => self.memory.write(a, &self.pending_signals()),
+            rt_sigtimedwait => self.wait_for_signal(a, b, self.timeout::<1>(c)?),
+            rt_sigreturn => self.return_from_handler(context),
+            pause => self.wait(None).map(|()| 0),
+            kill => self.kill(a as i32, b),
+            tkill => self.kill_thread(a as u32, b),
+            tgkill => self.kill_thread(b as u32, c),
+            alarm => self.alarm(a as u32),
+            getitimer => self.set_timer(a as u32, 0, b),
+            setitimer => self.set_timer(a as u32, b, c),
+
+            getpid | getpgrp | getpgid | getsid => Ok(self.pid),
+            getuid | geteuid | getgid | getegid => Ok(USER_ID.into()),
+            getrandom => self.fill_random(a, b),
+            uname => self.name_system(a),
+            sysinfo => self.describe_system(a),
+            getrlimit => self.limit(a as u32, 0, b),
+            setrlimit => self.limit(a as u32, b, 0),
+            prlimit64 => self.limit(b as u32, c, d),
+            sched_getaffinity => self.affinity(b, c),
+            getcpu => self.memory.write_optional(a, &0u32).and(self.memory.write_optional(b, &0u32)),
+            // Linux returns 20 less the nice value.
+            getpriority => Ok(20),
+            wait4 | waitid => Err(Errno::ECHILD),
+
+            // True as they stand, or with nothing to do in a lone process that never swaps or takes
+            // a fault of its own.
+            getppid | getgroups | sched_getscheduler | sched_setaffinity | sched_get_priority_min
+            | sched_get_priority_max | set_robust_list | sigaltstack | mlock | munlock | mbind
+            | msync | sync => Ok(0),
+            setuid | setgid | setreuid | setregid | setresuid | setresgid | setgroups | setsid
+            | setpgid | chroot | mknod | mknodat => Err(Errno::EPERM),
+            getxattr | lgetxattr | fgetxattr | setxattr | lsetxattr | fsetxattr | listxattr
+            | llistxattr | flistxattr | fallocate => Err(Errno::EOPNOTSUPP),
+            prctl => Err(Errno::EINVAL),
+            // Their callers fall back on calls above, so they are not worth a line in the log.
+            clone3 | statx | rseq | sendfile | copy_file_range | fchmodat2 => Err(Errno::ENOSYS),
+
+            _ => self.missing(rax as u32),
+        }
+    }
+
+    fn exit_process(&self, status: u8) -> ! {
+        self.exit(&format!("the runtime exited with status {status}"))
+    }
+}
