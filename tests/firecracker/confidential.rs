@@ -49,7 +49,8 @@ fn snp_is_refused_on_a_host_without_it() {
 #[test]
 fn a_kernel_has_its_console_and_reset_line_through_the_ghcb() {
     require_kvm!();
-    let kernel = guests::bz_image(guests::use_ports_through_ghcb());
+    let kernel =
+        guests::bz_image("6.12", &[guests::open_ghcb(), guests::print_and_reset_through_ghcb()]);
     let mut config = simulated();
     config["boot-source"]["kernel_image_path"] = json!("kernel");
     config["machine-config"] = json!({"vcpu_count": 1, "mem_size_mib": 20});

@@ -91,10 +91,11 @@ pub fn await_interrupts() -> &'static [u8] {
     )
 }
 
-/// Under SEV-SNP, prints the UART's line status and `!`, and resets: all through a GHCB.
-pub fn use_ports_through_ghcb() -> &'static [u8] {
+/// Under SEV-SNP, registers the shared window's GHCB, and goes on with its address in RBX.
+///
+/// `call rbp` then makes the port access that EDI describes, with its data in the GHCB's RAX.
+pub fn open_ghcb() -> &'static [u8] {
     assemble!(
-        // The shared window's GHCB, registered by the MSR protocol.
         "mov ebx, 0xd0003000",
         "mov ecx, 0xc0010130",
         "xor edx, edx",
@@ -104,34 +105,69 @@ pub fn use_ports_through_ghcb() -> &'static [u8] {
         "mov eax, ebx",
         "wrmsr",
         "mov word ptr [rbx + 0xffa], 2",
-        "mov edi, 0x03fd0011",
         "call 2f",
-        "mov edi, 0x03f80010",
-        "call 2f",
-        "mov qword ptr [rbx + 0x1f8], '!'",
-        "call 2f",
-        "mov qword ptr [rbx + 0x1f8], 0xfe",
-        "mov edi, 0x00640010",
-        // The port access that EDI describes, with its data in the GHCB's RAX.
-        "2: mov qword ptr [rbx + 0x390], 0x7b",
+        // The exit code, its first argument, and the bits that say which fields are valid.
+        "mov qword ptr [rbx + 0x390], 0x7b",
         "mov [rbx + 0x398], rdi",
         "mov byte ptr [rbx + 0x3f7], 0x80",
         "mov byte ptr [rbx + 0x3fe], 0x1c",
         "rep vmmcall",
         "ret",
+        "2: pop rbp",
     )
 }
 
-/// A bzImage whose 64-bit entry point is `code`.
-pub fn bz_image(code: &[u8]) -> Vec<u8> {
+/// After [`open_ghcb`], prints the UART's line status and `!`, and resets.
+pub fn print_and_reset_through_ghcb() -> &'static [u8] {
+    assemble!(
+        "mov edi, 0x03fd0011",
+        "call rbp",
+        "mov edi, 0x03f80010",
+        "call rbp",
+        "mov qword ptr [rbx + 0x1f8], '!'",
+        "call rbp",
+        "mov qword ptr [rbx + 0x1f8], 0xfe",
+        "mov edi, 0x00640010",
+        "call rbp",
+    )
+}
+
+/// After [`open_ghcb`], serves the mailbox. Each reply's length is the operation before its own.
+///
+/// A request of two bytes runs until it has expired, and one of three halts the vCPU.
+pub fn serve_mailbox() -> &'static [u8] {
+    assemble!(
+        "lea rsi, [rbx + 0x1000]",
+        "mov edi, 0x48460010",
+        "xor r12d, r12d",
+        "2: mov eax, [rsi]",
+        "mov qword ptr [rsi], 1",
+        "mov qword ptr [rsi + 8], 0",
+        "mov [rsi + 16], r12",
+        "mov r12d, eax",
+        "call rbp",
+        "cmp qword ptr [rsi + 8], 2",
+        "jb 2b",
+        "je 3f",
+        "hlt",
+        "3: cmp dword ptr [rsi + 4], 0",
+        "je 3b",
+        "jmp 2b",
+    )
+}
+
+/// A bzImage with this version string, which runs the pieces of `code` in order.
+pub fn bz_image(version: &str, code: &[&[u8]]) -> Vec<u8> {
     // A boot sector, a setup sector, and the room of a 32-bit entry point.
-    let mut file = [&[0; 0x600][..], code].concat();
+    let mut file = [vec![0; 0x600], code.concat()].concat();
     for (offset, field) in [
         (0x1f1, &[1][..]),                    // setup_sects
         (0x1fe, &[0x55, 0xaa]),               // boot_flag
         (0x202, b"HdrS\x0f\x02"),             // header, version
+        (0x20e, &[0, 1]),                     // kernel_version
         (0x236, &[1, 0, 0xff, 0x07]),         // xloadflags, cmdline_size
         (0x258, &LOAD_ADDRESS.to_le_bytes()), // pref_address
+        (0x300, version.as_bytes()),
     ] {
         file[offset..][..field.len()].copy_from_slice(field);
     }

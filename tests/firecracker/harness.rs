@@ -26,7 +26,8 @@ pub(crate) use require_kvm;
 /// Writes past the test runner's capture, which hides the output of a test that passes.
 pub fn skip(why: &str) {
     let test = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", test.name().unwrap_or_default()).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", test.name().unwrap_or_default());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {

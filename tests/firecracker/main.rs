@@ -6,3 +6,4 @@ mod confidential;
 mod guests;
 mod harness;
 mod plain;
+mod relay;
