@@ -9,10 +9,9 @@ use hushfire_sev::{
 };
 use kvm_ioctls::Kvm;
 
-use crate::FileError;
 use crate::config::{self, VmConfig};
 use crate::devices::Ports;
-use crate::input::Input;
+use crate::input::{FileError, Input};
 
 /// Why a confidential VM cannot be planned or launched.
 #[derive(Debug, thiserror::Error)]

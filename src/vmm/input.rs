@@ -22,12 +22,13 @@ pub struct FileError {
 
 /// A path, and the words for it in an error.
 #[derive(Clone, Copy)]
-pub(crate) struct Input<'a> {
+pub struct Input<'a> {
     role: &'static str,
     path: &'a Path,
 }
 
 impl<'a> Input<'a> {
+    /// The file at `path`, which the user knows as "the `role`".
     pub fn new(role: &'static str, path: &'a Path) -> Self {
         Self { role, path }
     }
@@ -47,18 +48,22 @@ impl<'a> Input<'a> {
     /// Reads a regular file of at most `limit` bytes.
     pub fn read(self, limit: u64) -> Result<Vec<u8>, FileError> {
         let (file, len) = self.open()?;
-        if len > limit {
-            return Err(self.too_large(limit));
-        }
-        self.read_from(file, Vec::with_capacity(len as usize), limit)
+        self.read_from(file, len, limit)
+    }
+
+    /// Reads a file of at most `limit` bytes, which may be a pipe.
+    pub fn read_stream(self, limit: u64) -> Result<Vec<u8>, FileError> {
+        let file = File::open(self.path).map_err(|cause| self.error(cause))?;
+        let len = file.metadata().map_err(|cause| self.error(cause))?.len();
+        self.read_from(file, len, limit)
     }
 
     /// Reads a small file, which may be a pipe.
     pub fn read_small(self) -> Result<Vec<u8>, FileError> {
-        let file = File::open(self.path).map_err(|cause| self.error(cause))?;
-        self.read_from(file, Vec::new(), MAX_SMALL_FILE_SIZE)
+        self.read_stream(MAX_SMALL_FILE_SIZE)
     }
 
+    /// The error for a file that cannot be read.
     pub fn error(self, cause: io::Error) -> FileError {
         FileError { role: self.role, path: self.path.to_owned(), cause }
     }
@@ -68,7 +73,11 @@ impl<'a> Input<'a> {
         self.error(io::Error::new(io::ErrorKind::InvalidData, why.to_string()))
     }
 
-    fn read_from(self, file: File, mut bytes: Vec<u8>, limit: u64) -> Result<Vec<u8>, FileError> {
+    fn read_from(self, file: File, known_len: u64, limit: u64) -> Result<Vec<u8>, FileError> {
+        if known_len > limit {
+            return Err(self.too_large(limit));
+        }
+        let mut bytes = Vec::with_capacity(known_len as usize);
         match file.take(limit.saturating_add(1)).read_to_end(&mut bytes) {
             Ok(len) if len as u64 > limit => Err(self.too_large(limit)),
             Ok(_) => Ok(bytes),
@@ -96,7 +105,7 @@ pub enum JsonError {
 }
 
 /// Decodes UTF-8, or what a byte-order mark announces.
-pub(crate) fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
+pub fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     (!malformed).then_some(text)
 }

@@ -14,14 +14,13 @@ pub mod confidential;
 pub mod config;
 mod devices;
 mod ending;
-mod input;
+pub mod input;
 mod instance;
 pub mod logger;
 pub mod monitor;
 mod plain;
 mod vcpu;
 
-pub use self::input::{FileError, JsonError};
 pub use self::instance::{Error, Instance};
 
 /// The release of Firecracker whose API this one follows. Clients check it for a minimum.

@@ -22,7 +22,7 @@ use self::exchange::Exchange;
 pub(crate) use self::shared::SharedMonitor;
 pub use self::vcpu::MonitorVcpu;
 use self::zygotes::Zygotes;
-use crate::FileError;
+use crate::input::FileError;
 
 /// How long a request may take unless its sender says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);

@@ -11,9 +11,9 @@ use kvm_ioctls::{Kvm, VcpuExit, VcpuFd};
 use vm_memory::{GuestMemoryError, GuestMemoryMmap};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use crate::FileError;
 use crate::config::{self, BootSource, MachineConfig};
 use crate::devices::{Ports, SERIAL_IRQ};
+use crate::input::FileError;
 
 /// Three pages outside RAM that Intel processors need for real mode.
 const TSS_ADDRESS: usize = 0xfffb_d000;
