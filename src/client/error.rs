@@ -1,0 +1,38 @@
+//! Why a client has no checked result.
+
+use std::io;
+use std::path::PathBuf;
+
+use hushfire_protocol::trust::TrustError;
+use hushfire_sev::{PlanError, ReportError};
+
+use crate::TransportError;
+
+/// Why a client has no checked result. A function that fails is no error: see its reply's status.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The VMM could not be run.
+    #[error("cannot run {0:?}: {1}")]
+    Spawn(PathBuf, io::Error),
+    /// The VMM's socket or image has no place.
+    #[error("cannot make a temporary file for the VM: {0}")]
+    Scratch(io::Error),
+    /// The host gave no answer.
+    #[error(transparent)]
+    Transport(#[from] TransportError),
+    /// No VM has the stated sizes.
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    /// The report fails a check.
+    #[error(transparent)]
+    Report(#[from] ReportError),
+    /// There is nothing to check a real report against.
+    #[error("the report cannot be checked without the VCEK certificate of the chip that signed it")]
+    NoCertificate,
+    /// The provider does not accept the release that this client checks for.
+    #[error("the deployment does not accept this release of the monitor")]
+    Release,
+    /// A message fails a check.
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+}

@@ -1,0 +1,185 @@
+//! The REST API's client: HTTP/1.1 on one Unix socket that stays open.
+
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Message, Transport, TransportError};
+
+/// The most bytes in an answer's head. A small body arrives in the same read.
+const MAX_HEAD_SIZE: usize = 4096;
+const MAX_HEADERS: usize = 16;
+
+/// A connection to a `firecracker`'s API socket.
+#[derive(Debug)]
+pub struct Connection(UnixStream);
+
+struct Head {
+    len: usize,
+    succeeded: bool,
+    body_len: usize,
+}
+
+#[derive(Deserialize)]
+struct Fault {
+    fault_message: String,
+}
+
+impl Connection {
+    /// Connects to the socket at `path`.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        UnixStream::connect(path).map(Self)
+    }
+
+    pub(crate) fn put_json(&mut self, target: &str, body: &Value) -> Result<(), TransportError> {
+        self.request("PUT", target, body.to_string().as_bytes()).map(drop)
+    }
+
+    fn request(
+        &mut self,
+        method: &str,
+        target: &str,
+        body: &[u8],
+    ) -> Result<Vec<u8>, TransportError> {
+        let len = body.len();
+        let head = format!(
+            "{method} {target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len}\r\n\r\n"
+        );
+        // One write for both, so that the server wakes once.
+        let mut unsent = &mut [IoSlice::new(head.as_bytes()), IoSlice::new(body)][..];
+        while !unsent.is_empty() {
+            let sent = uninterrupted(|| self.0.write_vectored(unsent))?;
+            IoSlice::advance_slices(&mut unsent, sent);
+        }
+        read_answer(&mut self.0)
+    }
+}
+
+impl Transport for Connection {
+    fn exchange(&mut self, message: Message) -> Result<Vec<u8>, TransportError> {
+        match message {
+            Message::Attest => self.request("GET", "/monitor/attestation", &[]),
+            Message::Deploy(sealed) => self.request("PUT", "/monitor/deployments", sealed),
+            Message::LoadZygote { path, timeout } => {
+                let target = format!("/monitor/zygotes?timeout_ms={}", timeout.as_millis());
+                self.request("PUT", &target, zygote_request(path)?.as_bytes())
+            }
+            Message::LoadFunction(sealed) => self.request("PUT", "/monitor/functions", sealed),
+            Message::OpenSession(hello) => self.request("POST", "/monitor/sessions", hello),
+            Message::CloseSession(id) => {
+                self.request("DELETE", &format!("/monitor/sessions/{}", hex::encode(id)), &[])
+            }
+            Message::Call { sealed, timeout } => {
+                let target = format!("/monitor/calls?timeout_ms={}", timeout.as_millis());
+                self.request("POST", &target, sealed)
+            }
+        }
+    }
+}
+
+/// The body of `PUT /monitor/zygotes` for the image at `path`.
+pub fn zygote_request(path: &Path) -> Result<String, TransportError> {
+    let path = path.to_str().ok_or_else(|| TransportError::Path(path.into()))?;
+    Ok(json!({ "path": path }).to_string())
+}
+
+fn read_answer(stream: &mut impl Read) -> Result<Vec<u8>, TransportError> {
+    let mut buffer = [0; MAX_HEAD_SIZE];
+    let mut filled = 0;
+    let head = loop {
+        match uninterrupted(|| stream.read(&mut buffer[filled..]))? {
+            0 => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
+            read => filled += read,
+        }
+        match parse_head(&buffer[..filled])? {
+            Some(head) => break head,
+            None if filled == MAX_HEAD_SIZE => return Err(garbled("its head is too long")),
+            None => {}
+        }
+    };
+
+    let early = &buffer[head.len..filled];
+    if early.len() > head.body_len {
+        return Err(garbled("its body is longer than it says"));
+    }
+    let mut body = vec![0; head.body_len];
+    body[..early.len()].copy_from_slice(early);
+    stream.read_exact(&mut body[early.len()..])?;
+    if head.succeeded {
+        return Ok(body);
+    }
+    let fault: Fault = serde_json::from_slice(&body).map_err(garbled)?;
+    Err(TransportError::Refused(fault.fault_message))
+}
+
+/// `None` if more bytes are needed.
+fn parse_head(bytes: &[u8]) -> Result<Option<Head>, TransportError> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut answer = httparse::Response::new(&mut headers);
+    let httparse::Status::Complete(len) = answer.parse(bytes).map_err(garbled)? else {
+        return Ok(None);
+    };
+    let stated = answer.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
+    let body_len = match stated {
+        Some(header) => String::from_utf8_lossy(header.value).parse().map_err(garbled)?,
+        None if answer.code == Some(204) => 0,
+        None => return Err(garbled("it has no Content-Length")),
+    };
+    if body_len > MAX_MESSAGE_SIZE {
+        return Err(garbled("its body is larger than any message"));
+    }
+    Ok(Some(Head { len, succeeded: matches!(answer.code, Some(200..300)), body_len }))
+}
+
+fn garbled(reason: impl ToString) -> TransportError {
+    TransportError::Garbled(reason.to_string())
+}
+
+fn uninterrupted(mut transfer: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match transfer() {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(answer: &str) -> String {
+        read_answer(&mut answer.as_bytes()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_answer_may_arrive_in_any_pieces() {
+        let answer = b"HTTP/1.1 200 \r\ncontent-length: 5\r\n\r\nhello";
+        for at in 0..answer.len() {
+            let (first, second) = answer.split_at(at);
+            assert_eq!(read_answer(&mut first.chain(second)).unwrap(), b"hello");
+            assert!(read_answer(&mut &*first).is_err());
+        }
+        assert_eq!(read_answer(&mut &b"HTTP/1.1 204 \r\n\r\n"[..]).unwrap(), b"");
+    }
+
+    #[test]
+    fn a_fault_is_passed_on_in_its_own_words() {
+        let answer = "HTTP/1.1 400 \r\nContent-Length: 22\r\n\r\n{\"fault_message\":\"no\"}";
+        assert_eq!(error(answer), "no");
+    }
+
+    #[test]
+    fn a_hostile_answer_is_refused() {
+        let ok = "HTTP/1.1 200 \r\n";
+        assert!(error(&format!("{ok}Content-Length: 99999999999\r\n\r\n")).contains("larger"));
+        assert!(error(&format!("{ok}Content-Length: 1\r\n\r\nab")).contains("longer"));
+        assert!(error(&format!("{ok}Content-Length: -1\r\n\r\n")).contains("digit"));
+        assert!(error(&format!("{ok}\r\n")).contains("no Content-Length"));
+        assert!(error(&format!("{ok}A: {}", "a".repeat(MAX_HEAD_SIZE))).contains("too long"));
+    }
+}

@@ -1,0 +1,79 @@
+//! A monitor on this machine: our `firecracker`, started as a child and configured over REST.
+
+use std::env;
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::process::{self, Process};
+use crate::{Connection, Error, Message, Transport, TransportError};
+
+/// How to start a [`Vm`].
+#[derive(Clone, Debug)]
+pub struct VmOptions {
+    /// The `firecracker` program.
+    pub firecracker: PathBuf,
+    /// The VM's memory, in MiB.
+    pub memory_mib: u32,
+    /// Whether to simulate SEV-SNP, which protects nothing.
+    pub simulate: bool,
+}
+
+impl VmOptions {
+    /// The `firecracker` beside this program. One on `PATH` may be the stock one, without SNP.
+    pub fn firecracker_beside_us() -> Result<PathBuf, Error> {
+        let us = env::current_exe().map_err(|error| Error::Spawn("firecracker".into(), error))?;
+        Ok(us.with_file_name("firecracker"))
+    }
+}
+
+/// A VM that runs this release's monitor, until it is dropped or the thread that started it ends.
+#[derive(Debug)]
+pub struct Vm {
+    process: Process,
+    connection: Connection,
+}
+
+impl Vm {
+    /// How many vCPUs it has.
+    pub const VCPU_COUNT: u8 = 1;
+
+    /// Returns once the monitor has booted.
+    pub fn start(options: &VmOptions) -> Result<Self, Error> {
+        let mut image = process::anonymous_file().map_err(Error::Scratch)?;
+        image.write_all(hushfire_images::MONITOR).map_err(Error::Scratch)?;
+        let (process, connection) = Process::start(&options.firecracker, &image)?;
+        let mut vm = Self { process, connection };
+
+        let machine = json!({ "vcpu_count": Self::VCPU_COUNT, "mem_size_mib": options.memory_mib });
+        for (target, body) in [
+            ("/machine-config", machine),
+            ("/boot-source", json!({ "kernel_image_path": process::path_of(&image) })),
+            ("/sev-config", json!({ "snp": true, "simulate": options.simulate })),
+            ("/actions", json!({ "action_type": "InstanceStart" })),
+        ] {
+            vm.connection.put_json(target, &body).map_err(|error| vm.explain(error))?;
+        }
+        Ok(vm)
+    }
+
+    /// The process identifier of its `firecracker`.
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// A broken connection means that the process is ending, and it knows best why.
+    fn explain(&mut self, error: TransportError) -> TransportError {
+        match error {
+            TransportError::Connection(_) => self.process.last_words(),
+            other => other,
+        }
+    }
+}
+
+impl Transport for Vm {
+    fn exchange(&mut self, message: Message) -> Result<Vec<u8>, TransportError> {
+        self.connection.exchange(message).map_err(|error| self.explain(error))
+    }
+}
