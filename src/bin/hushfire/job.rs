@@ -1,0 +1,157 @@
+//! What `run` and `seal` share: one function, one input, and the monitor that may see them.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use clap::{Args, value_parser};
+use hushfire_client::zygote::{self, Zygote};
+use hushfire_client::{
+    Caller, Error, Evidence, Function, Monitor, Pending, Provider, Root, TcbFloor, Verifier, rng,
+};
+use hushfire_protocol::Digest;
+use hushfire_protocol::trustlet::MAX_DATA_SIZE;
+use hushfire_sev::Vcek;
+use hushfire_vmm::input::{self, Input};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::de::IgnoredAny;
+
+use crate::failure::Failure;
+use crate::terminal;
+
+/// What the deployment calls the job's function. The host can read it, so it says nothing.
+const NAME: &str = "function";
+
+#[derive(Args)]
+pub struct JobArgs {
+    /// A Python file that defines handler(event), lambda_handler or main
+    file: PathBuf,
+    /// The function's event
+    #[arg(long, value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]
+    input: String,
+    /// Read the event from a file, or from /dev/stdin
+    #[arg(long, value_name = "FILE", conflicts_with = "input")]
+    input_file: Option<PathBuf>,
+    /// Simulate SEV-SNP, which protects nothing
+    #[arg(long)]
+    pub simulate: bool,
+    /// The VM's memory
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    #[arg(value_parser = value_parser!(u32).range(32..=131_072))]
+    pub memory: u32,
+    /// The CPython that the zygote image is built from
+    #[arg(long, value_name = "PATH", default_value = zygote::DEFAULT_PYTHON)]
+    python: PathBuf,
+    /// The certificate of the chip that signs the report, as PEM or DER
+    #[arg(long, value_name = "VCEK", conflicts_with = "simulate")]
+    cert: Option<PathBuf>,
+    /// Refuse older firmware, as in snp=24,microcode=219 (also fmc, boot_loader, tee)
+    #[arg(long, value_name = "VERSIONS", value_parser = tcb_floor)]
+    min_tcb: Option<TcbFloor>,
+}
+
+/// A job whose files have been read and checked. Nothing has been sent or started.
+pub struct Job {
+    function: Function,
+    input: Vec<u8>,
+    verifier: Verifier,
+    tcb_floor: TcbFloor,
+}
+
+/// The messages of a job, in the order to send them, and what opens the reply.
+pub struct Sealed {
+    pub deployment: Vec<u8>,
+    pub function: Vec<u8>,
+    pub call: Vec<u8>,
+    pub pending: Pending,
+    pub monitor: Monitor,
+}
+
+impl JobArgs {
+    pub fn read(&self, vcpu_count: u8) -> Result<Job, Failure> {
+        let source = Input::new("function", &self.file).read_stream(MAX_DATA_SIZE as u64)?;
+        let file_name = self.file.file_name().unwrap_or_default().to_string_lossy();
+        Ok(Job {
+            function: Function::new(NAME, &file_name, &source, &mut rng())
+                .map_err(Failure::usage)?,
+            input: self.event()?.into_bytes(),
+            verifier: Verifier { memory_mib: self.memory, vcpu_count, root: self.root()? },
+            tcb_floor: self.min_tcb.unwrap_or_default(),
+        })
+    }
+
+    /// The zygote image, which is built if the cache lacks it.
+    pub fn zygote(&self) -> Result<Zygote, Failure> {
+        let mut bar = None;
+        let zygote = zygote::for_python(&self.python, |progress| {
+            bar.get_or_insert_with(|| progress_bar(&self.python, progress.total))
+                .set_position(progress.done);
+        });
+        zygote.map_err(Failure::usage)
+    }
+
+    fn event(&self) -> Result<String, Failure> {
+        let bytes: Cow<[u8]> = match &self.input_file {
+            Some(path) => Input::new("input", path).read_stream(MAX_DATA_SIZE as u64)?.into(),
+            None => self.input.as_bytes().into(),
+        };
+        let refuse = |why: &str| Failure::Usage(format!("the input is not JSON: {why}"));
+        let text = input::text(&bytes).ok_or_else(|| refuse("it is not UTF-8 text"))?;
+        check_json(&text).map_err(|error| refuse(&error.to_string()))?;
+        Ok(text.into_owned())
+    }
+
+    fn root(&self) -> Result<Root, Failure> {
+        Ok(match &self.cert {
+            None if self.simulate => Root::Simulator,
+            None => Root::Amd(None),
+            Some(path) => {
+                let bytes = Input::new("certificate", path).read_small()?;
+                let vcek = Vcek::parse(&bytes, SystemTime::now());
+                Root::Amd(Some(vcek.map_err(|error| Failure::Trust(format!("{path:?}: {error}")))?))
+            }
+        })
+    }
+}
+
+impl Job {
+    /// Checks `evidence`, and only then seals the job, as both its provider and its caller.
+    pub fn seal(self, evidence: &Evidence, zygote: Digest) -> Result<Sealed, Error> {
+        let realm = self.verifier.root.realm();
+        let provider = Provider::new(NAME, realm, self.tcb_floor, vec![(self.function, zygote)])?;
+        let monitor = self.verifier.attest(evidence, provider.deployment())?;
+        let caller = Caller::new(provider.deployment().clone(), monitor.clone());
+        let (call, pending) = caller.seal(NAME, &self.input)?;
+        let function = provider.seal_functions().next().expect("the provider has our function")?;
+        let deployment = provider.seal_deployment(&monitor)?;
+        Ok(Sealed { deployment, function, call, pending, monitor })
+    }
+}
+
+pub fn check_json(text: &str) -> serde_json::Result<()> {
+    serde_json::from_str(text).map(|IgnoredAny| ())
+}
+
+fn progress_bar(python: &Path, files: u64) -> ProgressBar {
+    terminal::note(format_args!("building the zygote image of {}, once", python.display()));
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files");
+    ProgressBar::new(files)
+        .with_style(style.expect("the template is well-formed"))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+fn tcb_floor(versions: &str) -> Result<TcbFloor, String> {
+    let mut floor = TcbFloor::default();
+    for entry in versions.split(',') {
+        let (part, version) = entry.split_once('=').ok_or("write each as PART=NUMBER")?;
+        *match part.trim() {
+            "fmc" => &mut floor.fmc,
+            "boot_loader" => &mut floor.boot_loader,
+            "tee" => &mut floor.tee,
+            "snp" => &mut floor.snp,
+            "microcode" => &mut floor.microcode,
+            _ => return Err("the parts are fmc, boot_loader, tee, snp and microcode".into()),
+        } = version.trim().parse().or(Err("a version is a number from 0 to 255"))?;
+    }
+    Ok(floor)
+}

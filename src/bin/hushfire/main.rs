@@ -1,0 +1,40 @@
+//! `hushfire`: runs functions in attested microVMs. Each command has a file of its name.
+
+mod failure;
+mod image;
+mod job;
+mod measure;
+mod open;
+mod run;
+mod seal;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs functions in attested, confidential microVMs (AMD SEV-SNP).
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 on success, 1 if the function fails, 2 on bad usage or input, \
+                  3 if trust cannot be established."
+)]
+enum Command {
+    Run(run::Run),
+    Measure(measure::Measure),
+    Image(image::Image),
+    Seal(seal::Seal),
+    Open(open::Open),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(command) => command.execute(),
+        Command::Measure(command) => command.execute(),
+        Command::Image(command) => command.execute(),
+        Command::Seal(command) => command.execute(),
+        Command::Open(command) => command.execute(),
+    };
+    result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,29 @@
+//! `hushfire measure`: the launch digest that a configuration gives, without KVM.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use hushfire_vmm::confidential::LaunchInputs;
+use hushfire_vmm::config::VmConfig;
+
+use crate::failure::Failure;
+use crate::terminal;
+
+/// Print the launch digest that a VM's attestation report has to show, in hex
+#[derive(Args)]
+pub struct Measure {
+    /// A configuration file, as for firecracker --config-file
+    config: PathBuf,
+}
+
+impl Measure {
+    pub fn execute(self) -> Result<(), Failure> {
+        let config = VmConfig::from_file(&self.config).map_err(Failure::usage)?;
+        let inputs = LaunchInputs::read(&config).map_err(Failure::usage)?;
+        let digest = inputs.plan().map_err(Failure::usage)?.digest();
+        if config.snp().is_some_and(|sev| sev.simulate) {
+            terminal::note("this is the digest of a simulated launch, which no real one has");
+        }
+        terminal::result(hex::encode(digest).as_bytes())
+    }
+}

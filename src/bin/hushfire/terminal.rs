@@ -1,0 +1,106 @@
+//! All that the user sees. Standard output carries a command's result and nothing else.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Instant;
+
+use hushfire_client::{Reply, Status};
+
+use crate::failure::Failure;
+use crate::job;
+
+/// Writes a message to standard error.
+pub fn note(message: impl Display) {
+    log(format!("hushfire: {message}\n").as_bytes());
+}
+
+pub fn warn_of_simulation() {
+    note("SEV-SNP is simulated: nothing was protected");
+}
+
+/// Writes a line to standard output, at once.
+pub fn result(line: &[u8]) -> Result<(), Failure> {
+    write_line(io::stdout().lock(), line)
+        .map_err(|error| Failure::Usage(format!("cannot write the result: {error}")))
+}
+
+/// Shows the function's log, and then its result or why there is none.
+pub fn reply(reply: &Reply) -> Result<(), Failure> {
+    log(reply.log());
+    let output = reply.output();
+    let what = match reply.status() {
+        Status::Succeeded => {
+            // The function can get around its runtime, and finish with any bytes.
+            let json = str::from_utf8(output).map_err(|it| it.to_string());
+            return match json.and_then(|it| job::check_json(it).map_err(|it| it.to_string())) {
+                Ok(()) => result(output),
+                Err(why) => Err(Failure::Function(format!("the result is not JSON: {why}"))),
+            };
+        }
+        Status::Failed => "the function failed",
+        Status::Crashed => "the function crashed",
+        Status::Aborted => "the call was aborted",
+    };
+    let message = String::from_utf8_lossy(output);
+    let gap = if message.contains('\n') { '\n' } else { ' ' };
+    Err(Failure::Function(format!("{what}:{gap}{message}")))
+}
+
+fn log(text: &[u8]) {
+    if !text.is_empty() {
+        // There is nowhere left to report that standard error is broken.
+        let _ = write_line(io::stderr().lock(), text);
+    }
+}
+
+fn write_line(mut stream: impl Write + IsTerminal, text: &[u8]) -> io::Result<()> {
+    let text =
+        if stream.is_terminal() { harmless(text).into_bytes().into() } else { Cow::from(text) };
+    stream.write_all(&text)?;
+    if !text.ends_with(b"\n") {
+        stream.write_all(b"\n")?;
+    }
+    stream.flush()
+}
+
+/// Text from a function or a host must not steer the terminal. The escapes are JSON's, so a result
+/// keeps its meaning.
+fn harmless(text: &[u8]) -> String {
+    let mut shown = String::new();
+    for character in String::from_utf8_lossy(text).replace("\r\n", "\n").chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            shown += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Tells each step as it ends, with the time since the last. It is silent unless asked.
+pub struct Narrator(Option<Instant>);
+
+impl Narrator {
+    pub fn new(verbose: bool) -> Self {
+        Self(verbose.then(Instant::now))
+    }
+
+    pub fn step(&mut self, what: impl Display) {
+        if let Some(since) = &mut self.0 {
+            let milliseconds = since.elapsed().as_secs_f64() * 1e3;
+            log(format!("{milliseconds:9.1} ms  {what}\n").as_bytes());
+            *since = Instant::now();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_are_shown_and_not_obeyed() {
+        let shown = super::harmless("\x1b[2Ja\rb\u{9b}\x07\té\r\n".as_bytes());
+        assert_eq!(shown, "\\u001b[2Ja\\u000db\\u009b\\u0007\té\n");
+        assert_eq!(super::harmless(b"\x9b"), "\u{fffd}");
+    }
+}
