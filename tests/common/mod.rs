@@ -1,0 +1,130 @@
+//! What the tests of the whole stack share. Each uses only some of it.
+#![allow(dead_code)]
+
+use std::ffi::OsStr;
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use hushfire_client::zygote::{self, Zygote};
+use hushfire_client::{
+    Caller, Function, Provider, Realm, Reply, Root, Session, Status, TcbFloor, Transport, Verifier,
+    Vm, VmOptions, rng,
+};
+
+/// The memory of a test's VM.
+pub const MEMORY_MIB: u32 = 512;
+/// Long enough for any call that ends, even on an emulated machine.
+pub const TIMEOUT: Duration = Duration::from_secs(300);
+/// What a test's deployment calls its function.
+pub const FUNCTION: &str = "f";
+
+/// The image of the default Python, from the user's cache.
+pub fn zygote() -> &'static Zygote {
+    static ZYGOTE: LazyLock<Zygote> =
+        LazyLock::new(|| zygote::for_python(zygote::DEFAULT_PYTHON.as_ref(), |_| {}).unwrap());
+    &ZYGOTE
+}
+
+/// A monitor in a simulated VM.
+pub fn boot() -> Vm {
+    let firecracker = env!("CARGO_BIN_EXE_firecracker").into();
+    Vm::start(&VmOptions { firecracker, memory_mib: MEMORY_MIB, simulate: true }).unwrap()
+}
+
+/// What accepts the monitor that [`boot`] starts.
+pub fn verifier() -> Verifier {
+    Verifier { memory_mib: MEMORY_MIB, vcpu_count: Vm::VCPU_COUNT, root: Root::Simulator }
+}
+
+/// Python `source` as the function [`FUNCTION`].
+pub fn function(source: &str) -> Function {
+    Function::new(FUNCTION, "f.py", source.as_bytes(), &mut rng()).unwrap()
+}
+
+/// A new provider of `source`. All of them give their deployments the same name.
+pub fn provider(source: &str, realm: Realm, zygote: &Zygote) -> Provider {
+    let functions = vec![(function(source), zygote.digest)];
+    Provider::new("test", realm, TcbFloor::default(), functions).unwrap()
+}
+
+/// An attested monitor with one function, ready to be called.
+pub struct Deployed<T = Vm> {
+    pub node: T,
+    pub provider: Provider,
+    pub caller: Caller,
+}
+
+impl Deployed {
+    /// Boots a VM, and deploys `source` on the default Python.
+    pub fn new(source: &str) -> Self {
+        Self::on(boot(), source)
+    }
+}
+
+impl<T: Transport> Deployed<T> {
+    /// Deploys `source` on the default Python, in a simulated monitor of [`MEMORY_MIB`].
+    pub fn on(node: T, source: &str) -> Self {
+        Self::with_zygote(node, source, zygote())
+    }
+
+    /// The same, on any zygote.
+    pub fn with_zygote(mut node: T, source: &str, zygote: &Zygote) -> Self {
+        let provider = provider(source, Realm::Simulated, zygote);
+        let monitor = verifier().attest(&node.evidence().unwrap(), provider.deployment()).unwrap();
+        node.load_zygote(&zygote.path).unwrap();
+        provider.deploy(&mut node, &monitor).unwrap();
+        let caller = Caller::new(provider.deployment().clone(), monitor).with_timeout(TIMEOUT);
+        Self { node, provider, caller }
+    }
+
+    /// Makes a sessionless call.
+    pub fn call(&mut self, input: &str) -> Reply {
+        self.caller.call(&mut self.node, FUNCTION, input.as_bytes()).unwrap()
+    }
+
+    /// The result of a sessionless call that has to succeed.
+    #[track_caller]
+    pub fn result(&mut self, input: &str) -> String {
+        let reply = self.call(input);
+        let (output, log) = (text(reply.output()), text(reply.log()));
+        assert_eq!(reply.status(), Status::Succeeded, "{output}\n{log}");
+        output
+    }
+
+    /// Opens a session.
+    pub fn session(&mut self) -> Session {
+        self.caller.open_session(&mut self.node, FUNCTION).unwrap()
+    }
+}
+
+/// The `hushfire` program with these arguments.
+pub fn hushfire(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hushfire"));
+    command.args(arguments);
+    command
+}
+
+/// Runs a command that has to succeed, and gives its standard output.
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert!(status.success(), "{command:?}: {status}\n{}{}", text(&stdout), text(&stderr));
+    text(&stdout)
+}
+
+/// Runs a command that has to exit with `code`, print no result, and say all of `words`.
+#[track_caller]
+pub fn fails(command: &mut Command, code: i32, words: &[&str]) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let said = text(&stderr);
+    assert_eq!((status.code(), &*text(&stdout)), (Some(code), ""), "{command:?}\n{said}");
+    for word in words {
+        assert!(said.contains(word), "{word:?} is not in:\n{said}");
+    }
+}
+
+/// Bytes as text, for assertions.
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
