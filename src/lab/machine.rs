@@ -17,6 +17,8 @@ use crate::relay::Ports;
 
 /// Only the pages that the lab touches take memory on the host.
 const MEMORY: &str = "4G";
+/// QEMU 7.2 miscomputes the upper half of 256-bit AES, which garbles every other block of AES-GCM.
+const PROCESSOR: &str = "max,vaes=off";
 const CPUS: &str = "2";
 /// Speculation mitigations only slow an emulator down, and a busy host fails the timer check.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
@@ -100,7 +102,7 @@ impl Drop for Machine {
 fn qemu(emulator: &Emulator, kernel: &Path, initramfs: &File, file_system: &UnixStream) -> Command {
     let mut qemu = Command::new(&emulator.qemu);
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-        .args(["-accel", "tcg", "-cpu", "max", "-smp", CPUS, "-m", MEMORY, "-serial", "stdio"])
+        .args(["-accel", "tcg", "-cpu", PROCESSOR, "-smp", CPUS, "-m", MEMORY, "-serial", "stdio"])
         .args(["-object", &format!("memory-backend-memfd,id=ram,size={MEMORY},share=on")])
         .args(["-machine", "pc,memory-backend=ram", "-append", KERNEL_ARGUMENTS])
         .args(["-chardev", &format!("socket,id=host,fd={}", file_system.as_raw_fd())])
