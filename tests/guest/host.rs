@@ -1,0 +1,130 @@
+//! A host that a test can make hostile: it calls a hook at every exit.
+
+use hushfire_client::{Message, Transport, TransportError};
+use hushfire_images::{MONITOR, VERIFIER};
+use hushfire_protocol::layout::{MAILBOX, SIMULATED_C_BIT};
+use hushfire_protocol::mailbox::{DOORBELL, Operation, Outgoing};
+use hushfire_sev::{ConfidentialVm, Exit, LaunchPlan, LaunchSpec, RunError, Settings, Vcpu};
+use hushfire_vmm::monitor::{MonitorVcpu, MonitorVm};
+use vm_memory::VolatileSlice;
+use zerocopy::TryFromBytes;
+
+use crate::common::{Deployed, MEMORY_MIB, TIMEOUT};
+
+/// The launch that the client expects.
+pub fn spec() -> LaunchSpec<'static> {
+    LaunchSpec::new(VERIFIER, MONITOR, u64::from(MEMORY_MIB) << 20, SIMULATED_C_BIT)
+}
+
+/// Launches a VM whose fresh pages hold junk, as a hostile host may arrange.
+pub fn launch(spec: &LaunchSpec) -> (ConfidentialVm, Vcpu) {
+    let settings = Settings { simulate: true, junk: true, ..Settings::default() };
+    let (kvm, plan) = (kvm_ioctls::Kvm::new().unwrap(), LaunchPlan::new(spec).unwrap());
+    let (vm, mut vcpus) = ConfidentialVm::launch(&kvm, &plan, &settings).unwrap();
+    (vm, vcpus.remove(0))
+}
+
+/// A moment at which the host has the vCPU.
+#[derive(Clone, Copy)]
+pub enum Moment {
+    /// The monitor has rung the doorbell, and the host has not yet read the mailbox.
+    Rang(Outgoing),
+    /// The host has answered, and is about to enter the guest.
+    Answered,
+    /// A function is about to run. Happens once after [`Host::stop_in_function`].
+    InFunction,
+}
+
+type Hook = Box<dyn FnMut(&mut Vcpu, Moment)>;
+
+pub struct Hooked {
+    pub vcpu: Vcpu,
+    hook: Hook,
+    stop_in_function: bool,
+}
+
+impl MonitorVcpu for Hooked {
+    fn run(&mut self) -> Result<Exit, RunError> {
+        (self.hook)(&mut self.vcpu, Moment::Answered);
+        loop {
+            if self.stop_in_function {
+                self.vcpu.request_interrupt_window(true);
+            }
+            match self.vcpu.run()? {
+                Exit::InterruptWindow if self.stop_in_function => {
+                    self.stop_in_function = false;
+                    self.vcpu.request_interrupt_window(false);
+                    (self.hook)(&mut self.vcpu, Moment::InFunction);
+                }
+                exit @ Exit::PortWrite { port: DOORBELL, .. } => {
+                    let mut bytes = [0; size_of::<Outgoing>()];
+                    self.vcpu.window().read(MAILBOX, &mut bytes).unwrap();
+                    let outgoing = Outgoing::try_read_from_bytes(&bytes).unwrap();
+                    (self.hook)(&mut self.vcpu, Moment::Rang(outgoing));
+                    return Ok(exit);
+                }
+                exit => return Ok(exit),
+            }
+        }
+    }
+
+    fn shared(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        MonitorVcpu::shared(&self.vcpu, address, len)
+    }
+
+    fn tsc_khz(&self) -> u32 {
+        self.vcpu.tsc_khz()
+    }
+
+    fn request_interrupt_window(&mut self, wanted: bool) {
+        self.vcpu.request_interrupt_window(wanted);
+    }
+
+    fn inject_interrupt(&mut self, vector: u8) -> Result<(), RunError> {
+        self.vcpu.inject_interrupt(vector)
+    }
+}
+
+/// A booted monitor. This host never lets it tidy up between calls.
+pub struct Host {
+    pub vm: ConfidentialVm,
+    pub monitor: MonitorVm<Hooked>,
+}
+
+impl Host {
+    pub fn boot() -> Self {
+        let (vm, vcpu) = launch(&spec());
+        let hooked = Hooked { vcpu, hook: Box::new(|_, _| {}), stop_in_function: false };
+        Self { vm, monitor: MonitorVm::boot(hooked).unwrap() }
+    }
+
+    pub fn deploy(source: &str) -> Deployed<Self> {
+        Deployed::on(Self::boot(), source)
+    }
+
+    pub fn hook(&mut self, hook: impl FnMut(&mut Vcpu, Moment) + 'static) {
+        self.monitor.vcpu_mut().hook = Box::new(hook);
+    }
+
+    pub fn stop_in_function(&mut self) {
+        self.monitor.vcpu_mut().stop_in_function = true;
+    }
+}
+
+impl Transport for Host {
+    fn exchange(&mut self, message: Message) -> Result<Vec<u8>, TransportError> {
+        let mut request = |operation, bytes: &[u8]| self.monitor.request(operation, bytes, TIMEOUT);
+        let answer = match message {
+            Message::Attest => request(Operation::Attest, &[]),
+            Message::Deploy(sealed) => request(Operation::Deploy, sealed),
+            Message::LoadFunction(sealed) => request(Operation::LoadFunction, sealed),
+            Message::OpenSession(hello) => request(Operation::OpenSession, hello),
+            Message::CloseSession(id) => request(Operation::CloseSession, &id),
+            Message::Call { sealed, .. } => request(Operation::Call, sealed),
+            Message::LoadZygote { path, timeout } => {
+                self.monitor.load_zygote(path, timeout).map(|()| Vec::new())
+            }
+        };
+        answer.map_err(|error| TransportError::Refused(error.to_string()))
+    }
+}

@@ -1,0 +1,9 @@
+//! The guest against a hostile host and hostile functions, with the VM in the test's own process.
+
+mod boot;
+#[path = "../common/mod.rs"]
+mod common;
+mod host;
+mod isolation;
+mod meddling;
+mod traps;
