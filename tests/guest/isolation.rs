@@ -95,7 +95,8 @@ fn the_monitor_the_nucleus_and_shared_memory_are_out_of_reach() {
     let monitor = [layout::SECRETS, layout::MANIFEST, 64 << 20, nucleus, nucleus + 0x2000];
     let reads = monitor.into_iter().chain([layout::GHCB, layout::MAILBOX_DATA]);
     let writes = [trustlet::IMAGE, trustlet::LIBOS];
-    for (address, instruction) in reads.map(|at| (at, "488b00")).chain(writes.map(|at| (at, "8800")))
+    for (address, instruction) in
+        reads.map(|at| (at, "488b00")).chain(writes.map(|at| (at, "8800")))
     {
         let reply = touch(address, instruction);
         let expected = format!("segmentation fault at address {address:#x}");

@@ -42,7 +42,10 @@ fn no_shared_page_ever_holds_code_input_result_or_log() {
     for copies in [1, CHUNK_SIZE / 10] {
         let input = "plaintext-input".repeat(copies);
         deployed.node.stop_in_function();
-        assert_eq!(deployed.result(&format!("{input:?}")), format!("\"plaintext-in-result{input}\""));
+        assert_eq!(
+            deployed.result(&format!("{input:?}")),
+            format!("\"plaintext-in-result{input}\"")
+        );
     }
     assert!(looks.get() > 10);
     // Nothing but the window was ever shared.
@@ -51,7 +54,8 @@ fn no_shared_page_ever_holds_code_input_result_or_log() {
 
 #[test]
 fn the_ghcb_is_inert_while_a_function_runs() {
-    let (mut deployed, bitmap) = (Host::deploy("def handler(event): pass"), Rc::new(Cell::new(None)));
+    let (mut deployed, bitmap) =
+        (Host::deploy("def handler(event): pass"), Rc::new(Cell::new(None)));
     let seen = bitmap.clone();
     deployed.node.hook(move |vcpu, moment| {
         if let Moment::InFunction = moment {

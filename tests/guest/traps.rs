@@ -28,7 +28,8 @@ enum Event {
 /// Every vector, and every exception with and without an error code.
 fn every_event() -> impl Iterator<Item = Event> {
     let exceptions = (0..32).filter(|&vector| vector != NMI);
-    let exceptions = exceptions.flat_map(|it| [None, Some(ERROR_CODE)].map(|code| Event::Exception(it, code)));
+    let exceptions =
+        exceptions.flat_map(|it| [None, Some(ERROR_CODE)].map(|code| Event::Exception(it, code)));
     (0..=u8::MAX).map(Event::Interrupt).chain(exceptions)
 }
 
@@ -64,7 +65,8 @@ fn ring(vcpu: &Vcpu) -> u16 {
 
 /// Software KVM does not deliver events as a processor does.
 fn skipped() -> bool {
-    let standard = ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
+    let standard =
+        ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
     if !standard {
         eprintln!("skipped: injecting events needs hardware semantics, which the lab has");
     }

@@ -1,5 +1,6 @@
 //! Compiles one guest binary, with a Cargo of its own.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -75,9 +76,12 @@ fn segments(file: &[u8]) -> Vec<ProgramHeader> {
 }
 
 /// The ELF file without what follows its last segment: symbols and section headers.
-pub fn loaded_part(file: &[u8]) -> &[u8] {
+pub fn loaded_part(file: &[u8]) -> Vec<u8> {
+    const SECTION_TABLE_OFFSET: Range<usize> = 0x28..0x30;
     let end = segments(file).iter().map(|segment| segment.p_offset + segment.p_filesz).max();
-    &file[..end.expect("an executable has segments") as usize]
+    let mut part = file[..end.expect("an executable has segments") as usize].to_vec();
+    part[SECTION_TABLE_OFFSET].fill(0);
+    part
 }
 
 /// The bytes of an ELF file as they lie in memory, zero-initialised data included.

@@ -36,6 +36,6 @@ fn main() {
     let libos = build("libos", "guest", trustlet::LIBOS, PAGE_SIZE);
     let libos = guest::loaded_part(&libos);
     let monitor = guest::flatten(&build("monitor", "guest", hushfire_nucleus::MONITOR, PAGE_SIZE));
-    let payload = [&monitor, &(libos.len() as u64).to_le_bytes()[..], libos].concat();
+    let payload = [&monitor, &(libos.len() as u64).to_le_bytes()[..], &libos].concat();
     save("monitor.bzImage", &bzimage::pack(&nucleus, &payload));
 }
