@@ -38,7 +38,7 @@ impl BzImage {
         if header.boot_flag != 0xaa55 || header.header.to_le_bytes() != *b"HdrS" {
             return refuse("it has no setup header");
         }
-        if header.version < MIN_PROTOCOL || header.xloadflags & XLF_KERNEL_64 as u16 == 0 {
+        if header.version < MIN_PROTOCOL || header.xloadflags & XLF_KERNEL_64 == 0 {
             return refuse("it has no 64-bit entry point");
         }
 

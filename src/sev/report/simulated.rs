@@ -42,3 +42,36 @@ impl Report {
         Self(fields)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::tcb::Product;
+    use crate::{DEFAULT_POLICY, Expected, PolicyError, ReportError, Signer, Tcb, Vcek};
+
+    fn verify(policy: u64, signer: Signer) -> Result<(), ReportError> {
+        let expected =
+            Expected { digest: [1; 48], report_data: [0; 64], tcb_floor: Tcb::default() };
+        let settings = Settings { policy, ..Settings::default() };
+        let report = Report::simulate(&expected.digest, &settings, &ReportRequest::new_zeroed());
+        report.verify(&expected, signer)
+    }
+
+    #[test]
+    fn no_certificate_makes_a_simulated_report_real() {
+        let key = *KEY.verifying_key();
+        let vcek = Vcek { key, product: Product::Milan, tcb: Tcb::default(), chip_id: CHIP_ID };
+        assert_eq!(verify(DEFAULT_POLICY, Signer::Simulator), Ok(()));
+        assert_eq!(verify(DEFAULT_POLICY, Signer::Chip(&vcek)), Err(ReportError::Simulated));
+    }
+
+    #[test]
+    fn a_well_signed_report_of_an_exposed_vm_is_refused() {
+        for (policy, cause) in [
+            (0xb0000, PolicyError::Debug(0xb0000)),
+            (0x70000, PolicyError::MigrationAgent(0x70000)),
+        ] {
+            assert_eq!(verify(policy, Signer::Simulator), Err(cause.into()));
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hushfire_protocol::ghcb::msr;
-use hushfire_protocol::layout::{SCRATCH, VERIFIER};
+use hushfire_protocol::layout::{VERIFIER, VERIFIER_MAX_SIZE};
 use kvm_ioctls::{SyncReg, VcpuExit, VcpuFd};
 
 use super::ghcb::GhcbState;
@@ -58,7 +58,7 @@ impl SimulatedCpu {
         }
 
         // That was an SNP MSR. The first that the kernel uses shows that the verifier is done.
-        if !(VERIFIER..SCRATCH).contains(&rip(fd)) {
+        if !(VERIFIER..VERIFIER + VERIFIER_MAX_SIZE).contains(&rip(fd)) {
             self.simulator.lock().patch_kernel();
         }
         Ok(None)
