@@ -145,7 +145,7 @@ fn bad_usage_is_refused_before_anything_boots() {
 
 #[test]
 fn without_snp_nothing_falls_back_to_simulation() {
-    if hushfire_lab::host::has_snp() {
+    if hushfire_host::has_snp() {
         return eprintln!("skipped: this host has SEV-SNP");
     }
     let hello = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello.py");

@@ -4,15 +4,17 @@
 //! signals that would end us wait until that name is gone.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{ErrorKind, Read};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
-use std::os::unix::process::{CommandExt, parent_id};
-use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command, Stdio};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
+
+use hushfire_host::child::{self, path_of};
 
 use crate::{Connection, Error, TransportError};
 
@@ -36,11 +38,15 @@ impl Process {
         let mut command = Command::new(program);
         command.arg("--api-sock").arg(&socket);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let (parent, mask, inherited) =
-            (process::id(), held.0, [shared.as_raw_fd(), handle.as_raw_fd()]);
-        // SAFETY: between fork and exec the closure only makes system calls. It neither allocates
+        child::tie(&mut command, vec![shared.as_raw_fd(), handle.as_raw_fd()]);
+        let mask = held.0;
+        let release_signals = move || {
+            set_signal_mask(&mask);
+            Ok(())
+        };
+        // SAFETY: between fork and exec the closure only makes a system call. It neither allocates
         // nor takes a lock that another thread may have held.
-        unsafe { command.pre_exec(move || prepare_child(parent, &mask, &inherited)) };
+        unsafe { command.pre_exec(release_signals) };
         let child = command.spawn().map_err(|error| Error::Spawn(program.into(), error))?;
 
         let mut process = Self(child, PhantomData);
@@ -92,34 +98,6 @@ impl Drop for Process {
     }
 }
 
-/// A file that is in no directory.
-pub fn anonymous_file() -> io::Result<File> {
-    // SAFETY: the name is a C string that outlives the call.
-    let fd = checked(unsafe { libc::memfd_create(c"hushfire".as_ptr(), libc::MFD_CLOEXEC) })?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(fd) })
-}
-
-/// A path to `file`, for this process and for a child that inherits it.
-pub fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
-fn prepare_child(parent: u32, mask: &libc::sigset_t, inherited: &[RawFd]) -> io::Result<()> {
-    // SAFETY: this option takes a number, and touches none of our memory.
-    checked(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) })?;
-    if parent_id() != parent {
-        // It died before the request above, so no signal will come.
-        return Err(ErrorKind::BrokenPipe.into());
-    }
-    for &fd in inherited {
-        // SAFETY: this command takes a number, and only clears the descriptor's close-on-exec flag.
-        checked(unsafe { libc::fcntl(fd, libc::F_SETFD, 0) })?;
-    }
-    set_signal_mask(mask);
-    Ok(())
-}
-
 /// Holds back this thread's signals until it is dropped. It keeps the mask to return to.
 struct HeldSignals(libc::sigset_t);
 
@@ -144,8 +122,4 @@ impl Drop for HeldSignals {
 fn set_signal_mask(mask: &libc::sigset_t) {
     // SAFETY: the call only reads `mask`, and a null pointer declines the old one.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, ptr::null_mut()) };
-}
-
-fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -1,12 +1,12 @@
 //! A monitor on this machine: our `firecracker`, started as a child and configured over REST.
 
 use std::env;
-use std::io::Write;
 use std::path::PathBuf;
 
+use hushfire_host::child::{anonymous_file, path_of};
 use serde_json::json;
 
-use crate::process::{self, Process};
+use crate::process::Process;
 use crate::{Connection, Error, Message, Transport, TransportError};
 
 /// How to start a [`Vm`].
@@ -41,15 +41,14 @@ impl Vm {
 
     /// Returns once the monitor has booted.
     pub fn start(options: &VmOptions) -> Result<Self, Error> {
-        let mut image = process::anonymous_file().map_err(Error::Scratch)?;
-        image.write_all(hushfire_images::MONITOR).map_err(Error::Scratch)?;
+        let image = anonymous_file(hushfire_images::MONITOR).map_err(Error::Scratch)?;
         let (process, connection) = Process::start(&options.firecracker, &image)?;
         let mut vm = Self { process, connection };
 
         let machine = json!({ "vcpu_count": Self::VCPU_COUNT, "mem_size_mib": options.memory_mib });
         for (target, body) in [
             ("/machine-config", machine),
-            ("/boot-source", json!({ "kernel_image_path": process::path_of(&image) })),
+            ("/boot-source", json!({ "kernel_image_path": path_of(&image) })),
             ("/sev-config", json!({ "snp": true, "simulate": options.simulate })),
             ("/actions", json!({ "action_type": "InstanceStart" })),
         ] {

@@ -9,18 +9,17 @@
 //! `initramfs` packs that with `init.sh`, `machine` starts the emulator, and `relay` carries the
 //! standard streams and the exit status.
 
-pub mod host;
+mod emulator;
 mod initramfs;
 mod job;
 mod machine;
 mod parts;
 mod relay;
 
-use std::ffi::OsString;
 use std::io;
+use std::process::Command;
 
-use host::Emulator;
-use job::Job;
+pub use emulator::Emulator;
 use machine::Machine;
 use parts::Parts;
 
@@ -80,14 +79,15 @@ impl Lab {
         Ok(Self { emulator, parts })
     }
 
-    /// Boots the lab and runs `program` with this process's environment, working directory and
-    /// standard streams. Returns its exit status, which is 128 + N if signal N ended it.
+    /// Boots the lab and runs `command`'s program, with its arguments, environment and working
+    /// directory, on this process's standard streams. Returns the exit status, which is 128 + N
+    /// if signal N ended it.
     ///
     /// Only `TMPDIR` differs: it names a directory that vanishes with the lab.
-    pub fn run(&self, program: OsString, arguments: Vec<OsString>) -> Result<u8, Error> {
-        let job = Job::inheriting(program, arguments)?;
-        let initramfs = initramfs::pack(&self.parts, &job.script()?)
-            .map_err(cannot("make the lab's initramfs"))?;
+    pub fn run(&self, command: &Command) -> Result<u8, Error> {
+        let script = job::script(command)?;
+        let initramfs =
+            initramfs::pack(&self.parts, &script).map_err(cannot("make the lab's initramfs"))?;
         let (machine, ports) = Machine::start(&self.emulator, &self.parts.kernel(), &initramfs)
             .map_err(cannot("start the lab"))?;
         let status = relay::until_exit(ports).map_err(cannot("pass on the command's output"))?;

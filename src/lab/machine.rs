@@ -4,22 +4,25 @@
 //! when we end. So nothing is left behind, however we stop.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::io::{self, Read, Seek};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::{CommandExt, parent_id};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{self, Child, Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
-use crate::host::Emulator;
+use hushfire_host::child::{self, anonymous_file};
+
+use crate::Emulator;
 use crate::relay::Ports;
 
 /// Only the pages that the lab touches take memory on the host.
 const MEMORY: &str = "4G";
 /// QEMU 7.2 miscomputes the upper half of 256-bit AES, which garbles every other block of AES-GCM.
 const PROCESSOR: &str = "max,vaes=off";
-const CPUS: &str = "2";
+/// With more, QEMU 7.2 can run stale code while the kernel patches itself, as it does for each VM.
+const CPUS: &str = "1";
 /// Speculation mitigations only slow an emulator down, and a busy host fails the timer check.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
 
@@ -35,11 +38,11 @@ impl Machine {
         kernel: &Path,
         initramfs: &[u8],
     ) -> io::Result<(Self, Ports)> {
-        let mut machine = Self { processes: Vec::new(), console: memory_file(&[])? };
+        let mut machine = Self { processes: Vec::new(), console: anonymous_file(&[])? };
         let (listener, file_system) = private_connection()?;
         machine.spawn(file_server(emulator, &listener), vec![listener.as_raw_fd()])?;
 
-        let initramfs = memory_file(initramfs)?;
+        let initramfs = anonymous_file(initramfs)?;
         let mut qemu = qemu(emulator, kernel, &initramfs, &file_system);
         let mut far_ends = Vec::new();
         let mut port = |number: u8| {
@@ -71,19 +74,7 @@ impl Machine {
         command.stdout(self.console.try_clone()?).stderr(self.console.try_clone()?);
         // Ctrl-C is for us: the child ends because we do.
         command.process_group(0);
-        let parent = process::id();
-        let prepare = move || {
-            for &descriptor in &inherited {
-                // SAFETY: this clears a flag in the child's descriptor table and touches no memory.
-                check(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
-            }
-            // SAFETY: both arguments are plain numbers.
-            check(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) })?;
-            if parent_id() == parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
-        };
-        // SAFETY: `prepare` makes only system calls. It neither allocates nor takes a lock that
-        // another thread may have held at the fork.
-        unsafe { command.pre_exec(prepare) };
+        child::tie(&mut command, inherited);
         self.processes.push(command.spawn()?);
         Ok(())
     }
@@ -107,7 +98,9 @@ fn qemu(emulator: &Emulator, kernel: &Path, initramfs: &File, file_system: &Unix
         .args(["-machine", "pc,memory-backend=ram", "-append", KERNEL_ARGUMENTS])
         .args(["-chardev", &format!("socket,id=host,fd={}", file_system.as_raw_fd())])
         .args(["-device", "vhost-user-fs-pci,chardev=host,tag=host", "-device", "virtio-serial"])
-        .args(["-initrd", &format!("/proc/self/fd/{}", initramfs.as_raw_fd()), "-kernel"])
+        .arg("-initrd")
+        .arg(child::path_of(initramfs))
+        .arg("-kernel")
         .arg(kernel);
     qemu
 }
@@ -133,17 +126,4 @@ fn private_connection() -> io::Result<(UnixListener, UnixStream)> {
         .tempdir_in("/tmp")?;
     let path = directory.path().join("socket");
     Ok((UnixListener::bind(&path)?, UnixStream::connect(&path)?))
-}
-
-fn memory_file(contents: &[u8]) -> io::Result<File> {
-    // SAFETY: the name is a NUL-terminated string that outlives the call.
-    let descriptor = check(unsafe { libc::memfd_create(c"lab".as_ptr(), libc::MFD_CLOEXEC) })?;
-    // SAFETY: the descriptor was just made, so it is open and has no other owner.
-    let mut file = unsafe { File::from_raw_fd(descriptor) };
-    file.write_all(contents)?;
-    Ok(file)
-}
-
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

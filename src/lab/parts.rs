@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{Error, cannot, host};
+use crate::{Error, cannot};
 
 /// The suffix is the version of the directory's layout.
 const DIRECTORY: &str = "lab-v1";
@@ -22,7 +22,7 @@ pub struct Parts(PathBuf);
 
 impl Parts {
     pub fn locate() -> Result<Self, Error> {
-        Ok(Self(host::cache_directory()?.join(DIRECTORY)))
+        Ok(Self(hushfire_host::cache_directory().ok_or(Error::NoCache)?.join(DIRECTORY)))
     }
 
     pub fn exist(&self) -> bool {

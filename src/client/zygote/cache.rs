@@ -41,8 +41,8 @@ pub struct Cache {
 
 impl Cache {
     pub fn of_user() -> Result<Self, ZygoteError> {
-        let base = dirs::cache_dir().ok_or(ZygoteError::NoCache)?;
-        Ok(Self { directory: base.join("hushfire/zygotes") })
+        let base = hushfire_host::cache_directory().ok_or(ZygoteError::NoCache)?;
+        Ok(Self { directory: base.join("zygotes") })
     }
 
     /// The slot for the result that `key` determines.

@@ -94,6 +94,13 @@ pub fn for_python(
     cached_or_built(&Cache::of_user()?, interpreter, progress)
 }
 
+/// The executable that [`for_python`] would use, once it is known to be a supported CPython.
+pub fn find_python(interpreter: &Path) -> Result<PathBuf, ZygoteError> {
+    let executable = locate::executable(&Cache::of_user()?, interpreter)?;
+    Installation::survey(&executable)?;
+    Ok(executable)
+}
+
 fn cached_or_built(
     cache: &Cache,
     interpreter: &Path,

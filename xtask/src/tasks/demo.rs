@@ -6,16 +6,14 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::Result;
-use hushfire_lab::host;
 
 use super::workspace::Workspace;
 use super::{setup, step};
 
-pub fn run(workspace: &Workspace) -> Result<()> {
+pub fn run(workspace: &Workspace, cert: Option<&Path>) -> Result<()> {
     let start = Instant::now();
     setup::python()?;
-    let kvm = host::kvm();
-    if let Err(error) = &kvm {
+    if let Err(error) = hushfire_host::kvm() {
         eprintln!("/dev/kvm is not usable ({error}), so the microVM will run in an emulator.");
         setup::lab()?;
     }
@@ -24,19 +22,24 @@ pub fn run(workspace: &Workspace) -> Result<()> {
         &mut workspace.cargo("build --release --package hushfire"),
     )?;
 
-    let simulate = kvm.is_err() || !host::has_snp();
-    if simulate {
-        eprintln!(
-            "This host has no SEV-SNP, so the demo simulates it: every step and check is the \
-             real one,\nbut nothing is protected from the host."
-        );
+    if cert.is_none() {
+        let why = if hushfire_host::has_snp() {
+            "Checking this host's SEV-SNP needs `--cert VCEK`"
+        } else {
+            "This host has no SEV-SNP"
+        };
+        eprintln!("{why}, so the demo simulates it.");
+        eprintln!("The guest and every check are the real ones, but nothing is protected.");
     }
     let here = env::current_dir()?;
     let hushfire = |name: &str| {
         let mut command = Command::new(shortened(&workspace.release_binary("hushfire"), &here));
         command.arg("run").arg(shortened(&workspace.root.join("examples/hello.py"), &here));
         command.args(["--input", &format!(r#"{{"name":"{name}"}}"#)]);
-        command.args(simulate.then_some("--simulate"));
+        match cert {
+            Some(cert) => command.arg("--cert").arg(cert),
+            None => command.arg("--simulate"),
+        };
         command
     };
     let mut call = hushfire("Ada");

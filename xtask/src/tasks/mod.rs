@@ -8,6 +8,7 @@ mod test;
 mod workspace;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
@@ -18,7 +19,10 @@ xflags::xflags! {
     /// Sets up, demonstrates, tests and benchmarks Hushfire.
     cmd xtask {
         /// Build Hushfire and run a Python function in an attested microVM.
-        cmd demo {}
+        cmd demo {
+            /// On an SNP host, the chip's VCEK certificate. Without it the demo simulates SNP.
+            optional --cert vcek: PathBuf
+        }
         /// Run every lint and test, directly and in the lab.
         cmd test {}
         /// Run only the lints.
@@ -42,12 +46,12 @@ pub fn run() -> Result<ExitCode> {
     let task = Xtask::from_env_or_exit().subcommand;
     let workspace = Workspace::locate()?;
     match task {
-        XtaskCmd::Demo(_) => demo::run(&workspace)?,
+        XtaskCmd::Demo(Demo { cert }) => demo::run(&workspace, cert.as_deref())?,
         XtaskCmd::Test(_) => test::run(&workspace)?,
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
         XtaskCmd::Bench(request) => bench(&workspace, &request)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
-            return Ok(setup::lab()?.run(program, arguments)?.into());
+            return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());
         }
     }
     Ok(ExitCode::SUCCESS)

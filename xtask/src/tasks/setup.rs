@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use hushfire_lab::host::{self, Emulator};
-use hushfire_lab::{Error, Lab};
+use hushfire_lab::{Emulator, Error, Lab};
 
 use super::step;
 use super::workspace::Workspace;
@@ -39,7 +38,7 @@ pub fn lab() -> Result<Lab> {
 /// Returns the directory that holds ruff and mypy, at the versions in `python-tools.txt`.
 pub fn python_tools(workspace: &Workspace) -> Result<PathBuf> {
     let pins = workspace.root.join("xtask/python-tools.txt");
-    let environment = host::cache_directory()?.join("python-tools");
+    let environment = hushfire_host::cache_directory().ok_or(Error::NoCache)?.join("python-tools");
     let tools = environment.join("bin");
     // Written last, so that an interrupted installation is done again.
     let installed_pins = environment.join("pins.txt");

@@ -3,7 +3,6 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use hushfire_lab::host;
 
 use super::workspace::Workspace;
 use super::{lint, setup, step};
@@ -12,6 +11,9 @@ use super::{lint, setup, step};
 const KVM_TESTS: [(&str, &str); 3] =
     [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests"), ("hushfire-vmm", "src/vmm/tests")];
 
+/// The exception: it hides KVM and starts a lab, which is too slow inside another.
+const WITHOUT_KVM: &str = "without_kvm";
+
 pub fn run(workspace: &Workspace) -> Result<()> {
     setup::python()?;
     setup::require("curl", &["--version"], "curl")?;
@@ -19,19 +21,20 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     lint::run(workspace)?;
 
     step::command("Building the tests", &mut workspace.cargo("test --workspace --no-run"))?;
-    match host::kvm() {
+    match hushfire_host::kvm() {
         Ok(()) => step::command("Testing on the host", &mut workspace.cargo("test --workspace"))?,
         Err(error) => {
             eprintln!("Skipping the tests on /dev/kvm itself, which is not usable: {error}");
             step::narrate("Testing what needs no KVM", || without_kvm(workspace))?;
         }
     }
+    // By now the tests on the host have built the zygote image, which would be slow in the lab.
     step::narrate("Testing in the lab", || in_lab(workspace))
 }
 
 fn without_kvm(workspace: &Workspace) -> Result<()> {
     let excluded = KVM_TESTS.map(|(package, _)| package).join(" --exclude ");
-    step::execute(&mut workspace.cargo("test --workspace --lib --bins"))?;
+    step::execute(workspace.cargo("test --workspace --lib --bins --test").arg(WITHOUT_KVM))?;
     step::execute(&mut workspace.cargo("test --workspace --doc"))?;
     step::execute(&mut workspace.cargo(&format!("test --workspace --exclude {excluded} --test *")))
 }
@@ -45,8 +48,9 @@ fn in_lab(workspace: &Workspace) -> Result<()> {
         let entries = fs::read_dir(workspace.root.join(directory));
         for entry in entries.with_context(|| format!("cannot list {directory}"))? {
             let path = entry?.path();
-            if path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists() {
-                cargo.arg("--test").args(path.file_stem());
+            let is_test = path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists();
+            if let Some(name) = path.file_stem().filter(|name| is_test && *name != WITHOUT_KVM) {
+                cargo.arg("--test").arg(name);
             }
         }
     }

@@ -1,0 +1,102 @@
+//! The peer for boots: stock Firecracker, with a guest that only says that it has started.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::sample::timed;
+
+/// What the guest writes to its console. No UTF-8 holds it, so none of Firecracker's logs do.
+const GREETING: u8 = 0xFF;
+const CODE: [u8; 10] = [
+    0x66, 0xBA, 0xF8, 0x03, // mov dx, 0x3F8
+    0xB0, GREETING, // mov al, GREETING
+    0xEE,     // out dx, al
+    0xF4,     // hlt
+    0xEB, 0xFD, // jmp to the hlt
+];
+const LOAD_ADDRESS: u64 = 16 << 20;
+
+pub struct StockFirecracker {
+    program: PathBuf,
+    files: TempDir,
+}
+
+impl StockFirecracker {
+    /// The one that `STOCK_FIRECRACKER` names, if any.
+    pub fn if_named(memory_mib: u32) -> Result<Option<Self>> {
+        let Some(program) = env::var_os("STOCK_FIRECRACKER").filter(|it| !it.is_empty()) else {
+            return Ok(None);
+        };
+        let files = tempfile::tempdir()?;
+        let kernel = files.path().join("kernel");
+        fs::write(&kernel, guest())?;
+        let config = json!({
+            "boot-source": { "kernel_image_path": kernel },
+            "drives": [],
+            "machine-config": { "vcpu_count": 1, "mem_size_mib": memory_mib },
+        });
+        fs::write(files.path().join("config.json"), config.to_string())?;
+        Ok(Some(Self { program: program.into(), files }))
+    }
+
+    /// By its fastest way in: a configuration file and no API.
+    pub fn time_to_first_instruction(&self) -> Result<Duration> {
+        let mut command = Command::new(&self.program);
+        command.args(["--no-api", "--config-file"]).arg(self.files.path().join("config.json"));
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut said = Vec::new();
+        let (mut child, time) = timed(|| {
+            let mut child = command.spawn().context("cannot start STOCK_FIRECRACKER")?;
+            let console = child.stdout.as_mut().expect("it is piped");
+            BufReader::new(console).read_until(GREETING, &mut said)?;
+            Ok(child)
+        })?;
+        child.kill()?;
+        child.wait()?;
+        let log = String::from_utf8_lossy(&said);
+        ensure!(said.ends_with(&[GREETING]), "stock Firecracker did not start its guest: {log}");
+        Ok(time)
+    }
+}
+
+/// An ELF executable for x86-64 whose one segment is [`CODE`].
+fn guest() -> Vec<u8> {
+    const HEADER_SIZE: u64 = 64;
+    const SEGMENT_HEADER_SIZE: u64 = 56;
+    let code_size = CODE.len() as u64;
+    let fields = [
+        (libc::ET_EXEC.into(), 2),
+        (libc::EM_X86_64.into(), 2),
+        (libc::EV_CURRENT.into(), 4),
+        (LOAD_ADDRESS, 8),        // e_entry
+        (HEADER_SIZE, 8),         // e_phoff
+        (0, 8),                   // e_shoff
+        (0, 4),                   // e_flags
+        (HEADER_SIZE, 2),         // e_ehsize
+        (SEGMENT_HEADER_SIZE, 2), // e_phentsize
+        (1, 2),                   // e_phnum
+        (0, 6),                   // no sections
+        (libc::PT_LOAD.into(), 4),
+        ((libc::PF_R | libc::PF_X).into(), 4),
+        (HEADER_SIZE + SEGMENT_HEADER_SIZE, 8), // p_offset
+        (LOAD_ADDRESS, 8),                      // p_vaddr
+        (LOAD_ADDRESS, 8),                      // p_paddr
+        (code_size, 8),                         // p_filesz
+        (code_size, 8),                         // p_memsz
+        (1, 8),                                 // p_align
+    ];
+    // 64 bits, little-endian, version 1.
+    let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+    for (value, size) in fields {
+        file.extend(&u64::to_le_bytes(value)[..size]);
+    }
+    file.extend(CODE);
+    file
+}

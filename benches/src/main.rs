@@ -1,0 +1,75 @@
+//! The benchmarks behind `cargo xtask bench`. docs/performance.md gives the method of each.
+
+mod calls;
+mod firecracker;
+mod fork_server;
+mod report;
+mod sample;
+mod sizes;
+mod starts;
+mod workload;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use report::Row;
+
+/// Measures Hushfire and its peers. Every figure is a cost, so a lower ratio is better.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Arguments {
+    /// The benchmarks to run. The default is all of them.
+    names: Vec<Benchmark>,
+    /// Print one JSON object a line.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    VerifierSize,
+    RootOfTrust,
+    MonitorBoot,
+    Cold,
+    Lukewarm,
+    CleanCall,
+    Warm,
+}
+
+impl Benchmark {
+    fn run(self) -> Result<Vec<Row>> {
+        Ok(match self {
+            Self::VerifierSize => vec![sizes::verifier()],
+            Self::RootOfTrust => vec![sizes::root_of_trust()?],
+            Self::MonitorBoot => vec![starts::monitor_boot(256)?, starts::monitor_boot(16 << 10)?],
+            Self::Cold => vec![starts::cold()?],
+            Self::Lukewarm => vec![calls::lukewarm()?],
+            Self::CleanCall => vec![calls::clean_call()?],
+            Self::Warm => vec![calls::warm()?],
+        })
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(Arguments { names, json }: &Arguments) -> Result<()> {
+    let mut out = io::stdout();
+    if !json {
+        writeln!(out, "{}", report::heading())?;
+    }
+    for benchmark in if names.is_empty() { Benchmark::value_variants() } else { names } {
+        let name = benchmark.to_possible_value().expect("no benchmark is hidden");
+        let name = name.get_name();
+        for row in benchmark.run().map_err(|error| error.context(name.to_owned()))? {
+            writeln!(out, "{}", if *json { row.json(name).to_string() } else { row.text(name) })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! The size of the root of trust, against the figures that SEVeriFast published.
+
+use anyhow::Result;
+use hushfire_images::{MONITOR, VERIFIER};
+use hushfire_sev::{LaunchPlan, LaunchSpec};
+
+use crate::report::{Row, Unit};
+use crate::sample::Summary;
+
+const SEVERIFAST_BYTES: usize = 13 << 10;
+/// At the least: its verifier alone takes four, and it pre-encrypts the boot data as well.
+const SEVERIFAST_PAGES: usize = 8;
+
+pub fn verifier() -> Row {
+    row(Unit::Bytes, VERIFIER.len(), SEVERIFAST_BYTES)
+}
+
+pub fn root_of_trust() -> Result<Row> {
+    let spec = LaunchSpec::new(VERIFIER, MONITOR, 256 << 20, hushfire_sev::c_bit(false));
+    Ok(row(Unit::Pages, LaunchPlan::new(&spec)?.pages().len(), SEVERIFAST_PAGES))
+}
+
+fn row(unit: Unit, ours: usize, peer: usize) -> Row {
+    let (ours, peer) = (Summary::exactly(ours), Some(Summary::exactly(peer)));
+    Row { case: None, unit, ours, peer, peer_name: "SEVeriFast, as published" }
+}

@@ -1,0 +1,66 @@
+//! From `exec` to a checked report, and to a checked result.
+
+use std::env;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::firecracker::StockFirecracker;
+use crate::report::Row;
+use crate::sample::{Schedule, timed};
+use crate::workload::{self, Event, FUNCTION_FILE, Workload};
+
+const SCHEDULE: Schedule = Schedule { turns: 100, samples: 1 };
+
+pub fn monitor_boot(memory_mib: u32) -> Result<Row> {
+    let workload = Workload::prepare()?;
+    let stock = StockFirecracker::if_named(memory_mib)?;
+    let summaries = SCHEDULE.run(
+        || Ok(timed(|| workload.boot(memory_mib))?.1),
+        stock.as_ref().map(|stock| || stock.time_to_first_instruction()),
+    )?;
+    let peer_name = match stock {
+        Some(_) => "stock Firecracker, to its guest's first instruction",
+        None => "no peer: STOCK_FIRECRACKER is not set",
+    };
+    Ok(Row { case: Some(format!("{memory_mib} MiB")), ..Row::timing(summaries, peer_name) })
+}
+
+pub fn cold() -> Result<Row> {
+    // This builds the zygote image.
+    Workload::prepare()?;
+    let hushfire = env::current_exe()?.with_file_name("hushfire");
+    let python = workload::python()?;
+    let summaries = SCHEDULE.run(|| hushfire_run(&hushfire), Some(|| empty_script(&python)))?;
+    Ok(Row::timing(summaries, "python3 -I -S -c pass"))
+}
+
+/// The time until the result reaches standard output.
+fn hushfire_run(hushfire: &Path) -> Result<Duration> {
+    let event = Event::fresh();
+    let mut command = Command::new(hushfire);
+    command.args(["run", FUNCTION_FILE, "--simulate", "--input", &event.json]);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut result = Vec::new();
+    let (child, time) = timed(|| {
+        let mut child = command.spawn().context("cannot start hushfire")?;
+        BufReader::new(child.stdout.as_mut().expect("it is piped"))
+            .read_until(b'\n', &mut result)?;
+        Ok(child)
+    })?;
+    let ended = child.wait_with_output()?;
+    ensure!(ended.status.success(), "hushfire failed: {}", String::from_utf8_lossy(&ended.stderr));
+    event.check(&result)?;
+    Ok(time)
+}
+
+fn empty_script(python: &Path) -> Result<Duration> {
+    let mut command = Command::new(python);
+    command.args(["-I", "-S", "-c", "pass"]);
+    let (status, time) = timed(|| Ok(command.status()?))?;
+    ensure!(status.success(), "{} failed", python.display());
+    Ok(time)
+}
