@@ -1,7 +1,9 @@
 //! `hushfire`: runs functions in attested microVMs. Each command has a file of its name.
 
+mod doctor;
 mod failure;
 mod image;
+mod in_lab;
 mod job;
 mod measure;
 mod open;
@@ -26,6 +28,7 @@ enum Command {
     Image(image::Image),
     Seal(seal::Seal),
     Open(open::Open),
+    Doctor(doctor::Doctor),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Command::Image(command) => command.execute(),
         Command::Seal(command) => command.execute(),
         Command::Open(command) => command.execute(),
+        Command::Doctor(command) => command.execute(),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ use hushfire_client::zygote::Zygote;
 use hushfire_client::{Error, Message, Reply, Transport, TransportError, Vm, VmOptions};
 
 use crate::failure::Failure;
+use crate::in_lab;
 use crate::job::{Job, JobArgs};
 use crate::terminal::{self, Narrator};
 
@@ -29,6 +30,11 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<(), Failure> {
+        if self.job.simulate
+            && let Err(why) = hushfire_host::kvm()
+        {
+            return in_lab::run_again(&self.job, &why);
+        }
         let mut narrator = Narrator::new(self.verbose);
         let job = self.job.read(Vm::VCPU_COUNT)?;
         // Before the zygote image, whose first build is long to wait for a VM that cannot start.

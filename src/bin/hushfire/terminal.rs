@@ -1,6 +1,7 @@
 //! All that the user sees. Standard output carries a command's result and nothing else.
 
 use std::borrow::Cow;
+use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::Instant;
@@ -9,6 +10,9 @@ use hushfire_client::{Reply, Status};
 
 use crate::failure::Failure;
 use crate::job;
+
+/// Set for a run in the lab, whose streams are pipes even if they end at a terminal.
+pub const RELAYED_TO_TERMINAL: &str = "HUSHFIRE_RELAYED_TO_TERMINAL";
 
 /// Writes a message to standard error.
 pub fn note(message: impl Display) {
@@ -55,8 +59,8 @@ fn log(text: &[u8]) {
 }
 
 fn write_line(mut stream: impl Write + IsTerminal, text: &[u8]) -> io::Result<()> {
-    let text =
-        if stream.is_terminal() { harmless(text).into_bytes().into() } else { Cow::from(text) };
+    let is_shown = stream.is_terminal() || env::var_os(RELAYED_TO_TERMINAL).is_some();
+    let text = if is_shown { harmless(text).into_bytes().into() } else { Cow::from(text) };
     stream.write_all(&text)?;
     if !text.ends_with(b"\n") {
         stream.write_all(b"\n")?;
