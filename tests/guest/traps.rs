@@ -1,11 +1,12 @@
 //! A host that injects interrupts and exceptions. It may stop a call or the VM, and nothing more.
 
+use std::io::{self, Write};
 use std::path::Path;
 
 use hushfire_client::Status;
 use hushfire_protocol::layout::STAGING;
 use hushfire_protocol::stop::Stop;
-use hushfire_sev::{Exit, RunError, Vcpu};
+use hushfire_sev::{Exit, Rule, RunError, Vcpu};
 use kvm_bindings::{KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, kvm_guest_debug};
 
 use crate::boot::flip_bit;
@@ -13,7 +14,8 @@ use crate::common::text;
 use crate::host::{Host, Moment, launch, spec};
 use crate::isolation::MACHINE_CODE;
 
-const NMI: u8 = 2;
+/// KVM injects no NMI as an exception, and treats #BP and #OF as instructions to step over.
+const ONLY_AS_INTERRUPTS: [u8; 3] = [2, 3, 4];
 const UNDEFINED_OPCODE: u8 = 6;
 const PAGE_FAULT: u8 = 14;
 /// Present, write, user: what a store to a read-only page reports.
@@ -27,7 +29,7 @@ enum Event {
 
 /// Every vector, and every exception with and without an error code.
 fn every_event() -> impl Iterator<Item = Event> {
-    let exceptions = (0..32).filter(|&vector| vector != NMI);
+    let exceptions = (0..32).filter(|vector| !ONLY_AS_INTERRUPTS.contains(vector));
     let exceptions =
         exceptions.flat_map(|it| [None, Some(ERROR_CODE)].map(|code| Event::Exception(it, code)));
     (0..=u8::MAX).map(Event::Interrupt).chain(exceptions)
@@ -68,7 +70,9 @@ fn skipped() -> bool {
     let standard =
         ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
     if !standard {
-        eprintln!("skipped: injecting events needs hardware semantics, which the lab has");
+        // Unlike `eprintln!`, this is shown when the test passes.
+        writeln!(io::stderr(), "skipped: events are injected only in the lab or on real KVM")
+            .unwrap();
     }
     !standard
 }
@@ -143,7 +147,8 @@ fn no_event_makes_the_verifier_start_a_changed_kernel() {
         inject(&vcpu, event);
         match vcpu.run() {
             Err(RunError::Terminated(end)) if end.stop == Some(Stop::Trap) => {}
-            Err(RunError::Shutdown) => {}
+            // Ring 0 has no stack yet, or runs off it into the page that is never validated.
+            Err(RunError::Shutdown | RunError::Rule(Rule::TouchedUnvalidated { .. })) => {}
             other => panic!("{event:?} after {steps} instructions: {other:?}"),
         }
     }
