@@ -198,6 +198,15 @@ def reseed(seed: memoryview) -> None:
         sys.modules["numpy.random"].seed()
 
 
+def flush_replaced_streams() -> None:
+    """The original streams are unbuffered, but the function's own may not be."""
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105  (`contextlib` is slow to import)
+            stream.flush()
+        except Exception:
+            pass
+
+
 def warm_up() -> None:
     """Runs what every load and call runs, so that its one-time work is done before the fork."""
     compile(b"", "", "exec")
@@ -231,6 +240,8 @@ def serve() -> "NoReturn":
                 outcome, output = SUCCESS, function.call(data)
         except BaseException as error:
             outcome, output = FAILURE, bytearray(describe(error), "utf-8", "backslashreplace")
+        if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+            flush_replaced_streams()
 
 
 if __name__ == "__main__":

@@ -56,7 +56,8 @@ impl Process {
     }
 
     pub(super) fn read_link(&mut self, path: Path, buffer: Buffer) -> Result {
-        let mut target = self.files.target(&self.node(path)?).ok_or(Errno::EINVAL)?;
+        let node = self.node(Path { flags: AT_SYMLINK_NOFOLLOW, ..path })?;
+        let mut target = self.files.target(&node).ok_or(Errno::EINVAL)?;
         target.truncate(buffer.len as usize);
         self.memory.write(buffer.address, &target[..])?;
         Ok(target.len() as u64)

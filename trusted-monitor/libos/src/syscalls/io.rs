@@ -13,8 +13,6 @@ use crate::descriptors::Object;
 use crate::fs::Node;
 use crate::{BLOCKED_RESTARTABLE, Errno, Process, Result};
 
-type Transfer = fn(&mut Process, u64, Buffer, Option<u64>) -> Result;
-
 /// Turns "not now" into waiting, for a caller that is `blocking`.
 pub fn or_block(result: Result<usize>, blocking: bool) -> Result {
     match result {
@@ -92,13 +90,12 @@ impl Process {
         or_block(result, blocking)
     }
 
+    /// Runs `transfer` on each of an array of buffers, with how many bytes came before it.
     pub(super) fn vectored(
         &mut self,
-        transfer: Transfer,
-        descriptor: u64,
         buffers: u64,
         count: u64,
-        offset: Option<u64>,
+        transfer: impl Fn(&mut Self, Buffer, u64) -> Result,
     ) -> Result {
         if count > UIO_MAXIOV.into() {
             return Err(Errno::EINVAL);
@@ -106,7 +103,7 @@ impl Process {
         let mut total = 0;
         for index in 0..count {
             let buffer: Buffer = self.memory.read_element(buffers, index)?;
-            match transfer(self, descriptor, buffer, offset.map(|it| it.saturating_add(total))) {
+            match transfer(self, buffer, total) {
                 Ok(len) if len == buffer.len => total += len,
                 Ok(len) => return Ok(total + len),
                 Err(_) if total > 0 => break,

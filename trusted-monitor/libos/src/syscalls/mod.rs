@@ -14,6 +14,7 @@ mod threads;
 mod time;
 
 use alloc::format;
+use core::mem;
 
 use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, O_CREAT, O_TRUNC,
@@ -34,6 +35,7 @@ impl Process {
         let Registers { rax, rdi: a, rsi: b, rdx: c, r10: d, r8: e, r9: f, .. } = context.registers;
         let Some(call) = Sysno::new(rax as u32 as usize) else { return self.missing(rax as u32) };
         let buffer = Buffer { address: b, len: c };
+        let offset = |done| (d != u64::MAX).then(|| d.saturating_add(done));
         let at = |directory, address, flags: u64| Path { directory, address, flags: flags as u32 };
         let path = |address| at(AT_FDCWD as u64, address, 0);
         let link_itself = |address| at(AT_FDCWD as u64, address, AT_SYMLINK_NOFOLLOW.into());
@@ -45,12 +47,12 @@ impl Process {
 
             read => self.read(a, buffer, None),
             pread64 => self.read(a, buffer, Some(d)),
-            readv => self.vectored(Self::read, a, b, c, None),
-            preadv | preadv2 => self.vectored(Self::read, a, b, c, (d != u64::MAX).then_some(d)),
+            readv => self.vectored(b, c, |it, part, _| it.read(a, part, None)),
+            preadv | preadv2 => self.vectored(b, c, |it, part, n| it.read(a, part, offset(n))),
             write => self.write(a, buffer, None),
             pwrite64 => self.write(a, buffer, Some(d)),
-            writev => self.vectored(Self::write, a, b, c, None),
-            pwritev | pwritev2 => self.vectored(Self::write, a, b, c, (d != u64::MAX).then_some(d)),
+            writev => self.vectored(b, c, |it, part, _| it.write(a, part, None)),
+            pwritev | pwritev2 => self.vectored(b, c, |it, part, n| it.write(a, part, offset(n))),
             lseek => self.seek(a, b as i64, c as u32),
 
             open => self.open(path(a), b as u32, c as u32),
@@ -81,8 +83,8 @@ impl Process {
             access => self.access(path(a), b as u32),
             faccessat => self.access(at(a, b, 0), c as u32),
             faccessat2 => self.access(at(a, b, d), c as u32),
-            readlink => self.read_link(link_itself(a), buffer),
-            readlinkat => self.read_link(at(a, b, AT_SYMLINK_NOFOLLOW.into()), Buffer { address: c, len: d }),
+            readlink => self.read_link(path(a), buffer),
+            readlinkat => self.read_link(at(a, b, 0), Buffer { address: c, len: d }),
             chmod => self.change_mode(path(a), b as u32),
             fchmod => self.change_mode(descriptor(a), b as u32),
             fchmodat => self.change_mode(at(a, b, 0), c as u32),
@@ -93,7 +95,7 @@ impl Process {
             utimensat => self.change_times(if b == 0 { descriptor(a) } else { at(a, b, d) }, c),
             truncate => self.truncate(path(a), b),
             ftruncate => self.truncate_open(a, b),
-            umask => Ok(core::mem::replace(&mut self.files.umask, a as u32 & 0o777).into()),
+            umask => Ok(mem::replace(&mut self.files.umask, a as u32 & 0o777).into()),
 
             mkdir => self.make_directory(path(a), b as u32),
             mkdirat => self.make_directory(at(a, b, 0), c as u32),
@@ -122,6 +124,8 @@ impl Process {
             socketpair => self.socket_pair(a as u32, b as u32, d),
             sendto => self.send(a, buffer, d as u32),
             recvfrom => self.receive(a, buffer, d as u32, f),
+            sendmsg => self.send_message(a, b, c as u32),
+            recvmsg => self.receive_message(a, b, c as u32),
             shutdown => self.shut_down(a, b as u32),
             getsockname | getpeername => self.socket_name(a, b, c),
             getsockopt => self.socket_option(a, b as u32, c as u32, d, e),
@@ -138,7 +142,7 @@ impl Process {
             epoll_wait | epoll_pwait => self.epoll_wait(a, b, c as i32, milliseconds(d)),
 
             clock_gettime => self.memory.write(b, &Timespec::from_nanos(self.time_on(a as u32)?)),
-            clock_getres => self.time_on(a as u32).and_then(|_| self.memory.write_optional(b, &Timespec::from_nanos(1))),
+            clock_getres => self.resolution(a as u32, b),
             gettimeofday => self.memory.write_optional(a, &Timeval::from_nanos(self.clock.unix())),
             time => self.seconds(a),
             times => self.times(a),
@@ -150,8 +154,8 @@ impl Process {
             futex => self.futex(a, b as u32, c as u32, d, f as u32),
             exit => self.exit_thread(a as u8),
             exit_group => self.exit_process(a as u8),
-            sched_yield => { self.threads.end_slice(); Ok(0) }
-            set_tid_address => { self.threads.current.exit_futex = a; Ok(self.threads.current.id.into()) }
+            sched_yield => self.yield_turn(),
+            set_tid_address => self.set_exit_futex(a),
             gettid => Ok(self.threads.current.id.into()),
             arch_prctl => self.thread_pointer(context, a as u32, b),
 
@@ -177,7 +181,7 @@ impl Process {
             setrlimit => self.limit(a as u32, b, 0),
             prlimit64 => self.limit(b as u32, c, d),
             sched_getaffinity => self.affinity(b, c),
-            getcpu => self.memory.write_optional(a, &0u32).and(self.memory.write_optional(b, &0u32)),
+            getcpu => self.cpu_and_node(a, b),
             // Linux returns 20 less the nice value.
             getpriority => Ok(20),
             wait4 | waitid => Err(Errno::ECHILD),

@@ -6,6 +6,7 @@ use linux_raw_sys::general::{
     EFD_SEMAPHORE, O_CLOEXEC, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, SIGPIPE,
 };
 use linux_raw_sys::net::*;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::io::or_block;
 use crate::abi::Buffer;
@@ -15,6 +16,17 @@ use crate::{Errno, Process, Result};
 
 /// The `SOCK_` and `EFD_` flags of these names have the same values.
 const CREATION_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
+
+/// `struct msghdr`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Message {
+    name: Buffer,
+    buffers: u64,
+    count: u64,
+    control: Buffer,
+    flags: u64,
+}
 
 impl Process {
     pub(super) fn pipe(&mut self, address: u64, flags: u32) -> Result {
@@ -88,6 +100,26 @@ impl Process {
                 blocking,
             )
         })
+    }
+
+    pub(super) fn send_message(&mut self, descriptor: u64, address: u64, flags: u32) -> Result {
+        let Message { buffers, count, control, .. } = self.memory.read(address)?;
+        if control.len != 0 {
+            return Err(Errno::EOPNOTSUPP);
+        }
+        self.vectored(buffers, count, |process, part, _| process.send(descriptor, part, flags))
+    }
+
+    pub(super) fn receive_message(&mut self, descriptor: u64, address: u64, flags: u32) -> Result {
+        let mut message: Message = self.memory.read(address)?;
+        // Peeking into a second buffer would see the first one's bytes again.
+        let count = if flags & MSG_PEEK != 0 { message.count.min(1) } else { message.count };
+        let len = self.vectored(message.buffers, count, |process, part, _| {
+            process.receive(descriptor, part, flags, 0)
+        })?;
+        (message.name.len, message.control.len, message.flags) = (0, 0, 0);
+        self.memory.write(address, &message)?;
+        Ok(len)
     }
 
     pub(super) fn shut_down(&mut self, descriptor: u64, how: u32) -> Result {

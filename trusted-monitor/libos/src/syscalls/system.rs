@@ -49,6 +49,11 @@ impl Process {
         self.memory.write_optional(old, &limits)
     }
 
+    pub(super) fn cpu_and_node(&mut self, cpu: u64, node: u64) -> Result {
+        self.memory.write_optional(cpu, &0u32)?;
+        self.memory.write_optional(node, &0u32)
+    }
+
     pub(super) fn affinity(&mut self, len: u64, address: u64) -> Result {
         const FIRST_CPU_ONLY: u64 = 1;
         if len < 8 {

@@ -38,6 +38,16 @@ impl Process {
         Ok(id.into())
     }
 
+    pub(super) fn yield_turn(&mut self) -> Result {
+        self.threads.end_slice();
+        Ok(0)
+    }
+
+    pub(super) fn set_exit_futex(&mut self, address: u64) -> Result {
+        self.threads.current.exit_futex = address;
+        Ok(self.threads.current.id.into())
+    }
+
     pub(super) fn exit_thread(&mut self, status: u8) -> Result {
         if self.threads.count() == 1 {
             self.exit_process(status);
@@ -47,8 +57,7 @@ impl Process {
             self.threads.wake(futex, FUTEX_BITSET_MATCH_ANY, 1);
         }
         self.threads.current.exited = true;
-        self.threads.end_slice();
-        Ok(0)
+        self.yield_turn()
     }
 
     pub(super) fn thread_pointer(

@@ -23,6 +23,11 @@ impl Process {
         self.memory.read_optional(address)?.map(Time::<UNIT>::nanos).transpose()
     }
 
+    pub(super) fn resolution(&mut self, clock: u32, address: u64) -> Result {
+        self.time_on(clock)?;
+        self.memory.write_optional(address, &Timespec::from_nanos(1))
+    }
+
     pub(super) fn seconds(&mut self, address: u64) -> Result {
         let seconds = self.clock.unix() / NANOS_PER_SECOND;
         self.memory.write_optional(address, &seconds)?;
