@@ -80,7 +80,7 @@ pub fn heading() -> String {
 
 fn line([name, unit, ours, ours_p99, peer, peer_p99, ratio, peer_name]: [&str; 8]) -> String {
     format!(
-        "{name:<21} {unit:<13} {ours:>8} {ours_p99:>8} {peer:>8} {peer_p99:>8} {ratio:>6}  {peer_name}"
+        "{name:<22} {unit:<13} {ours:>8} {ours_p99:>8} {peer:>8} {peer_p99:>8} {ratio:>6}  {peer_name}"
     )
 }
 

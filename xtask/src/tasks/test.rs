@@ -8,8 +8,7 @@ use super::workspace::Workspace;
 use super::{lint, setup, step};
 
 /// The packages whose integration tests use KVM, and where those are. No other test does.
-const KVM_TESTS: [(&str, &str); 3] =
-    [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests"), ("hushfire-vmm", "src/vmm/tests")];
+const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
 
 /// The exception: it hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: &str = "without_kvm";
@@ -22,7 +21,10 @@ pub fn run(workspace: &Workspace) -> Result<()> {
 
     step::command("Building the tests", &mut workspace.cargo("test --workspace --no-run"))?;
     match hushfire_host::kvm() {
-        Ok(()) => step::command("Testing on the host", &mut workspace.cargo("test --workspace"))?,
+        Ok(()) => step::command(
+            "Testing on the host",
+            &mut workspace.cargo("test --workspace --no-fail-fast"),
+        )?,
         Err(error) => {
             eprintln!("Skipping the tests on /dev/kvm itself, which is not usable: {error}");
             step::narrate("Testing what needs no KVM", || without_kvm(workspace))?;
@@ -42,7 +44,7 @@ fn without_kvm(workspace: &Workspace) -> Result<()> {
 /// Cargo hands each test binary to `xtask lab`. Selecting tests by name, and not by package,
 /// keeps the features as they were, so these are the very binaries that ran on the host.
 fn in_lab(workspace: &Workspace) -> Result<()> {
-    let mut cargo = workspace.cargo("test --workspace --config");
+    let mut cargo = workspace.cargo("test --workspace --no-fail-fast --config");
     cargo.arg(format!("target.'cfg(all())'.runner = [{:?}, 'lab', '--']", workspace.xtask));
     for (_, directory) in KVM_TESTS {
         let entries = fs::read_dir(workspace.root.join(directory));
