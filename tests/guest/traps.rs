@@ -71,8 +71,8 @@ fn skipped() -> bool {
         ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
     if !standard {
         // Unlike `eprintln!`, this is shown when the test passes.
-        writeln!(io::stderr(), "skipped: events are injected only in the lab or on real KVM")
-            .unwrap();
+        let notice = b"skipped: events are injected only in the lab or on real KVM\n";
+        io::stderr().write_all(notice).unwrap();
     }
     !standard
 }

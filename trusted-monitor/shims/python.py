@@ -159,7 +159,7 @@ def load(data: bytes) -> Function:
 
     module = sys.modules[MODULE_NAME] = type(sys)(MODULE_NAME)
     loader: Any = SourceLoader(source)
-    module.__spec__ = type(sys.__spec__)(MODULE_NAME, loader, origin=file_name)  # type: ignore[misc]
+    module.__spec__ = type(sys.__spec__)(MODULE_NAME, loader, origin=file_name)
     module.__file__, module.__loader__ = file_name, loader
     sys.argv = [file_name]
     exec(compile(source, file_name, "exec"), vars(module))

@@ -1,6 +1,7 @@
 //! Every lint and test: on the host, then once more in the lab for those that use KVM.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -19,12 +20,9 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     setup::lab()?;
     lint::run(workspace)?;
 
-    step::command("Building the tests", &mut workspace.cargo("test --workspace --no-run"))?;
+    step::command("Building the tests", &mut cargo_test(workspace, "--no-run"))?;
     match hushfire_host::kvm() {
-        Ok(()) => step::command(
-            "Testing on the host",
-            &mut workspace.cargo("test --workspace --no-fail-fast"),
-        )?,
+        Ok(()) => step::command("Testing on the host", &mut cargo_test(workspace, ""))?,
         Err(error) => {
             eprintln!("Skipping the tests on /dev/kvm itself, which is not usable: {error}");
             step::narrate("Testing what needs no KVM", || without_kvm(workspace))?;
@@ -34,17 +32,24 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     step::narrate("Testing in the lab", || in_lab(workspace))
 }
 
+fn cargo_test(workspace: &Workspace, arguments: &str) -> Command {
+    let mut cargo = workspace.cargo(&format!("test --workspace --no-fail-fast {arguments}"));
+    // A test that skips itself passes, and its reason has to be seen.
+    cargo.env("RUST_TEST_NOCAPTURE", "1");
+    cargo
+}
+
 fn without_kvm(workspace: &Workspace) -> Result<()> {
     let excluded = KVM_TESTS.map(|(package, _)| package).join(" --exclude ");
-    step::execute(workspace.cargo("test --workspace --lib --bins --test").arg(WITHOUT_KVM))?;
-    step::execute(&mut workspace.cargo("test --workspace --doc"))?;
-    step::execute(&mut workspace.cargo(&format!("test --workspace --exclude {excluded} --test *")))
+    step::execute(cargo_test(workspace, "--lib --bins --test").arg(WITHOUT_KVM))?;
+    step::execute(&mut cargo_test(workspace, "--doc"))?;
+    step::execute(&mut cargo_test(workspace, &format!("--exclude {excluded} --test *")))
 }
 
 /// Cargo hands each test binary to `xtask lab`. Selecting tests by name, and not by package,
 /// keeps the features as they were, so these are the very binaries that ran on the host.
 fn in_lab(workspace: &Workspace) -> Result<()> {
-    let mut cargo = workspace.cargo("test --workspace --no-fail-fast --config");
+    let mut cargo = cargo_test(workspace, "--config");
     cargo.arg(format!("target.'cfg(all())'.runner = [{:?}, 'lab', '--']", workspace.xtask));
     for (_, directory) in KVM_TESTS {
         let entries = fs::read_dir(workspace.root.join(directory));
