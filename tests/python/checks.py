@@ -3,13 +3,16 @@
 Each check imports what it uses, so that loading shared libraries happens in the call.
 """
 
+import contextlib
 import errno
 import os
 import sys
 import time
+from collections.abc import Callable
+from typing import NoReturn
 
 
-def fails_with(code, action, *arguments):
+def fails_with(code: int, action: Callable[..., object], *arguments: object) -> None:
     try:
         action(*arguments)
     except OSError as error:
@@ -18,7 +21,7 @@ def fails_with(code, action, *arguments):
         raise AssertionError(f"{action.__name__}{arguments} did not fail")
 
 
-def extensions():
+def extensions() -> None:
     import bz2
     import ctypes
     import decimal
@@ -46,14 +49,12 @@ def extensions():
 
     sent = ssl.MemoryBIO()
     client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent, server_hostname="a.test")
-    try:
+    with contextlib.suppress(ssl.SSLWantReadError):
         client.do_handshake()
-    except ssl.SSLWantReadError:
-        pass
     assert b"a.test" in sent.read()
 
 
-def database():
+def database() -> None:
     import sqlite3
 
     for mode in ("delete", "wal"):
@@ -65,7 +66,7 @@ def database():
         assert reader.execute("select sum(n) from t").fetchone() == (12497500,)
 
 
-def files():
+def files() -> None:
     import importlib
     import mmap
     import pathlib
@@ -97,7 +98,7 @@ def files():
         assert zero.read(32) == bytes(32) != noise.read(32)
 
 
-def memory():
+def memory() -> None:
     grown = bytearray()
     for step in range(64):
         grown += bytes([step]) * (1 << 20)
@@ -108,7 +109,7 @@ def memory():
         assert len(b"x" * (50 << 20)) == 50 << 20
 
 
-def threads():
+def threads() -> None:
     import concurrent.futures
     import multiprocessing.pool
     import queue
@@ -122,7 +123,7 @@ def threads():
     items, local = queue.Queue(2), threading.local()
     local.name = "main"
 
-    def produce():
+    def produce() -> None:
         local.name = "producer"
         for n in range(100):
             items.put(n)
@@ -137,12 +138,12 @@ def threads():
         time.monotonic()
 
 
-def event_loop():
+def event_loop() -> None:
     import asyncio
     import select
     import socket
 
-    async def main():
+    async def main() -> None:
         left, right = socket.socketpair()
         reader, keep_open = await asyncio.open_connection(sock=left)
         _, writer = await asyncio.open_connection(sock=right)
@@ -163,7 +164,7 @@ def event_loop():
     assert poll.poll() == [(output, select.POLLHUP)]
 
 
-def clocks():
+def clocks() -> None:
     before = (time.time(), time.monotonic(), time.process_time())
     time.sleep(0.2)
     assert time.time() - before[0] >= 0.199 and time.monotonic() - before[1] >= 0.199
@@ -171,7 +172,7 @@ def clocks():
     assert time.strftime("%F %T %Z", time.localtime(86400)) == "1970-01-02 00:00:00 UTC"
 
 
-def signals():
+def signals() -> None:
     import signal
 
     seen = []
@@ -183,10 +184,10 @@ def signals():
     signal.raise_signal(signal.SIGUSR1)
     assert seen == [signal.SIGUSR1] * 2
 
-    def expire(*_):
+    def expire(*_: object) -> NoReturn:
         raise OSError(errno.ETIME, "alarm")
 
-    def sleep_past_alarm():
+    def sleep_past_alarm() -> None:
         signal.setitimer(signal.ITIMER_REAL, 0.02)
         time.sleep(600)
 
@@ -197,7 +198,7 @@ def signals():
     fails_with(errno.EPIPE, os.write, entry, b"x")
 
 
-def system():
+def system() -> None:
     import getpass
     import platform
     import pwd
@@ -217,5 +218,5 @@ def system():
     fails_with(errno.ENOSYS, subprocess.run, [sys.executable])
 
 
-def handler(event):
+def handler(event: str) -> None:
     globals()[event]()

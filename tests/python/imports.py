@@ -8,6 +8,7 @@ import os
 import pkgutil
 import sys
 import warnings
+from collections.abc import Iterable, Iterator
 
 # Test suites, the site's own settings, and modules that open a browser or a window when imported.
 LEFT_OUT = {"test", "tests", "sitecustomize", "antigravity", "idlelib", "turtledemo", "__main__"}
@@ -15,13 +16,13 @@ LEFT_OUT = {"test", "tests", "sitecustomize", "antigravity", "idlelib", "turtled
 LEFT_OUT |= {"_ios_support", "_minimal_curses"}
 
 
-def importable(names):
+def importable(names: Iterable[str]) -> Iterator[str]:
     for name in names:
         if name.rpartition(".")[2] in LEFT_OUT:
             continue
         try:
             module = importlib.import_module(name)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001  (an import can raise anything)
             print(f"{name}: {error!r}", file=sys.stderr)
             continue
         yield name
@@ -29,7 +30,7 @@ def importable(names):
         yield from importable(child.name for child in children)
 
 
-def handler(_event):
+def handler(_event: object) -> list[str]:
     warnings.simplefilter("ignore")
     names = [*sys.builtin_module_names, *(module.name for module in pkgutil.iter_modules())]
     with contextlib.redirect_stdout(io.StringIO()):
