@@ -24,10 +24,10 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     let clippy = |scope: &str| workspace.cargo(&format!("clippy {scope} -- --deny warnings"));
     step::command("Linting the host's code", &mut clippy("--locked --workspace --all-targets"))?;
     step::narrate("Linting the guests' code", || {
-        let packages = GUEST_PACKAGES.join(" --package ");
-        step::execute(&mut clippy(&format!(
-            "--profile guest --features guest --package {packages}"
-        )))?;
+        // One at a time, as they are built: together they would share each other's features.
+        for package in GUEST_PACKAGES {
+            step::execute(&mut clippy(&format!("--profile guest --features guest -p {package}")))?;
+        }
         step::execute(clippy(CPUFEATURES).env("CARGO_TARGET_DIR", &workspace.target))
     })
 }
