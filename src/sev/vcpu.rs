@@ -96,7 +96,7 @@ impl Vcpu {
     pub fn inject_interrupt(&mut self, vector: u8) -> Result<(), RunError> {
         self.request_interrupt_window(false);
         let interrupt = kvm_interrupt { irq: vector.into() };
-        // SAFETY: The descriptor is a vCPU's, for which this request only reads one `kvm_interrupt`.
+        // SAFETY: The descriptor is a vCPU's, for which this request reads one `kvm_interrupt`.
         if unsafe { ioctl_with_ref(&self.fd, request::KVM_INTERRUPT(), &interrupt) } < 0 {
             return Err(failed("KVM_INTERRUPT")(kvm_ioctls::Error::last()).into());
         }

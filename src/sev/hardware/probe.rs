@@ -17,11 +17,13 @@ pub const DEFAULT_C_BIT: u8 = 51;
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Unavailable {
     #[error(
-        "this host has no SEV-SNP: its processor does not offer it (it takes an AMD EPYC 7003 or later, on bare metal)"
+        "this host has no SEV-SNP: its processor does not offer it \
+         (it takes an AMD EPYC 7003 or later, on bare metal)"
     )]
     Processor,
     #[error(
-        "this host has no SEV-SNP: its processor offers it, but KVM does not (it takes Linux 6.11 or later, SNP enabled in the firmware, and kvm_amd.sev_snp=1)"
+        "this host has no SEV-SNP: its processor offers it, but KVM does not \
+         (it takes Linux 6.11 or later, SNP enabled in the firmware, and kvm_amd.sev_snp=1)"
     )]
     Kvm,
     #[error("this host's SEV-SNP is out of reach: cannot open /dev/sev: {0}")]

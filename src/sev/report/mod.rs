@@ -69,7 +69,11 @@ pub enum ReportError {
     Policy(#[from] PolicyError),
     #[error("the report was asked for at VMPL {0}, not at VMPL 0")]
     Vmpl(u32),
-    #[error("the report's launch digest is {}, not the expected {}", hex::encode(.found), hex::encode(.expected))]
+    #[error(
+        "the report's launch digest is {}, not the expected {}",
+        hex::encode(.found),
+        hex::encode(.expected)
+    )]
     Digest { found: LaunchDigest, expected: LaunchDigest },
     #[error("the report does not bind the expected report data")]
     ReportData,
@@ -115,7 +119,7 @@ impl Report {
             (Signer::Chip(_), true) => Err(ReportError::Simulated),
             (Signer::Simulator, false) => Err(ReportError::NotSimulated),
             (Signer::Simulator, true) => {
-                self.check_signature(simulated::KEY.verifying_key())?;
+                self.check_signature(&simulated::verifying_key())?;
                 Ok(Tcb::default())
             }
             (Signer::Chip(vcek), false) => {

@@ -1,10 +1,10 @@
 //! The simulator's reports: the real format, under a key that anyone can read here.
 
-use std::sync::LazyLock;
-
+use ecdsa::hazmat::{DigestPrimitive, SignPrimitive};
 use hushfire_protocol::guest_message::ReportRequest;
-use p384::ecdsa::SigningKey;
-use p384::ecdsa::signature::Signer as _;
+use p384::ecdsa::{Signature, VerifyingKey};
+use p384::{NistP384, Scalar};
+use sha2::{Digest, Sha384};
 use zerocopy::FromZeros;
 
 use super::Report;
@@ -14,10 +14,26 @@ use crate::{LaunchDigest, Settings};
 /// What marks a report as simulated. AMD certifies no chip with this ID.
 pub const CHIP_ID: [u8; 64] = *b"Hushfire's SEV-SNP simulator signed this. Nothing was protected.";
 
-pub static KEY: LazyLock<SigningKey> = LazyLock::new(|| {
-    SigningKey::from_slice(b"The Hushfire simulator's key, known to everyone.")
-        .expect("48 bytes of ASCII are a P-384 scalar")
-});
+const PRIVATE_KEY: &[u8; 48] = b"The Hushfire simulator's key, known to everyone.";
+/// Written out, because deriving it would add to every simulated boot as much as signing does.
+const PUBLIC_KEY: &str = "\
+    04d886f8c50a4b364485d025f1d2be78f1957a8bc9203573380e822d07668ca436\
+    4ae59467d686739e3362505dd46a63d328889a9e9c9dd794cdcfff41f138d8ec\
+    97680158004fb9e02035060dd6bee104c3053a505100d8f1543ee2736efcc224";
+
+pub fn verifying_key() -> VerifyingKey {
+    let point = hex::decode(PUBLIC_KEY).expect("the key is in hex");
+    VerifyingKey::from_sec1_bytes(&point).expect("the key is on the curve")
+}
+
+/// Deterministic ECDSA, as a `SigningKey` would do it after deriving the public key.
+fn sign(message: &[u8]) -> Signature {
+    let key = Scalar::from_slice(PRIVATE_KEY).expect("48 bytes of ASCII are a P-384 scalar");
+    let hash: [u8; 48] = Sha384::digest(message).into();
+    key.try_sign_prehashed_rfc6979::<<NistP384 as DigestPrimitive>::Digest>(&hash.into(), &[])
+        .expect("neither half of a signature is ever zero in practice")
+        .0
+}
 
 impl Report {
     /// The report that the simulated AMD-SP gives a VM. Its TCB is zero.
@@ -38,7 +54,7 @@ impl Report {
             chip_id: CHIP_ID,
             ..Fields::new_zeroed()
         };
-        fields.signature = encode_signature(&KEY.sign(fields.signed()));
+        fields.signature = encode_signature(&sign(fields.signed()));
         Self(fields)
     }
 }
@@ -59,7 +75,7 @@ mod tests {
 
     #[test]
     fn no_certificate_makes_a_simulated_report_real() {
-        let key = *KEY.verifying_key();
+        let key = verifying_key();
         let vcek = Vcek { key, product: Product::Milan, tcb: Tcb::default(), chip_id: CHIP_ID };
         assert_eq!(verify(DEFAULT_POLICY, Signer::Simulator), Ok(()));
         assert_eq!(verify(DEFAULT_POLICY, Signer::Chip(&vcek)), Err(ReportError::Simulated));

@@ -75,6 +75,7 @@ impl Memory {
     /// Marks pages of private RAM as validated, as the AMD-SP does for a launch page.
     pub fn open(&mut self, pages: Range<u64>) -> Result<(), KvmError> {
         self.protect(&pages, libc::PROT_READ | libc::PROT_WRITE)?;
+        self.populate_small_pages(&pages);
         let ram_end = self.common.ram.iter().map(|ram| ram.end).find(|&end| end >= pages.end);
         for start in (pages.start / SLOT_SIZE * SLOT_SIZE..pages.end).step_by(SLOT_SIZE as usize) {
             if self.slot_at(start | C_BIT).is_none() {
@@ -159,10 +160,19 @@ impl Memory {
     fn protect(&mut self, pages: &Range<u64>, protection: i32) -> Result<(), KvmError> {
         assert!(is_ram(&self.common.ram, pages));
         let (start, len) = (self.private_address(pages.start), (pages.end - pages.start) as usize);
-        // SAFETY: All RAM lies within `private`, and `&mut self` shows that no slice of it is alive.
+        // SAFETY: All RAM lies within `private`, and `&mut self` shows that none is borrowed.
         match unsafe { libc::mprotect(start.cast(), len, protection) } {
             0 => Ok(()),
             _ => Err(failed("mprotect")(kvm_ioctls::Error::last())),
+        }
+    }
+
+    /// Backs pages that no large page will cover, so that shadow paging maps several at each fault.
+    fn populate_small_pages(&self, pages: &Range<u64>) {
+        let (start, len) = (self.private_address(pages.start), pages.end - pages.start);
+        if len < LARGE_PAGE {
+            // SAFETY: The advice changes no contents. If it fails, pages are backed on first use.
+            unsafe { libc::madvise(start.cast(), len as usize, libc::MADV_POPULATE_WRITE) };
         }
     }
 

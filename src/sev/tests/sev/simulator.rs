@@ -5,6 +5,7 @@ use hushfire_protocol::mailbox::DEADLINE_VECTOR;
 use hushfire_protocol::stop::Stop;
 use hushfire_protocol::validate_loop;
 use hushfire_sev::{ConfidentialVm, Counters, Exit, LaunchPlan, LaunchSpec, RunError, Settings};
+use kvm_bindings::{KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, kvm_guest_debug};
 use kvm_ioctls::Kvm;
 
 use crate::guest::{guest, launch};
@@ -126,10 +127,11 @@ fn ports_are_reached_through_the_ghcb_from_any_thread() {
         "mov rax, [GHCB + 0x398]; or rax, [GHCB + 0x3a0]; mov [OUTPUT + 8], rax",
     ));
     assert_eq!(guest.vcpu.run().unwrap(), Exit::PortWrite { port: 0x4846, value: 0x3344 });
-    let exit = std::thread::scope(|scope| scope.spawn(|| guest.vcpu.run().unwrap()).join());
+    let run = || guest.vcpu.run_with_ports(&mut |port| u32::from(port) + 0x101).unwrap();
+    let exit = std::thread::scope(|scope| scope.spawn(run).join());
     assert_eq!(exit.unwrap(), Exit::PortRead { port: 0x60 });
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
-    assert_eq!(guest.output::<[u64; 2]>(), [0xff, 0]);
+    assert_eq!(guest.output::<[u64; 2]>(), [0x61, 0]);
 }
 
 #[test]
@@ -177,6 +179,16 @@ fn a_vcpu_can_be_kept_from_entering() {
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Interrupted);
     guest.vcpu.fd_mut().set_kvm_immediate_exit(0);
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
+}
+
+#[test]
+fn a_vcpu_can_be_single_stepped() {
+    let mut guest = launch!(guest!());
+    let control = KVM_GUESTDBG_ENABLE | KVM_GUESTDBG_SINGLESTEP;
+    guest.vcpu.fd().set_guest_debug(&kvm_guest_debug { control, ..Default::default() }).unwrap();
+    assert_eq!(guest.vcpu.run().unwrap(), Exit::Debug);
+    // The prelude starts with a ten-byte `movabs`.
+    assert_eq!(guest.vcpu.fd().get_regs().unwrap().rip, layout::VERIFIER + 10);
 }
 
 #[test]
