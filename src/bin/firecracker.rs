@@ -32,6 +32,9 @@ struct Arguments {
     /// Install no seccomp filter (this release has none)
     #[arg(long)]
     no_seccomp: bool,
+    /// Log the boot time when the guest writes 123 to address 0xc0000000
+    #[arg(long)]
+    boot_timer: bool,
     /// Print the version
     #[arg(long)]
     version: bool,
@@ -68,7 +71,8 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
     let server = (!arguments.no_api).then(|| Server::bind(&arguments.api_sock)).transpose()?;
 
     let starts_at_once = config.is_some();
-    let instance = Arc::new(Instance::new(arguments.id, config.unwrap_or_default()));
+    let instance = Instance::new(arguments.id, config.unwrap_or_default());
+    let instance = Arc::new(instance.with_boot_timer(arguments.boot_timer));
     if starts_at_once {
         instance.start()?;
     }

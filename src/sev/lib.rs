@@ -20,8 +20,8 @@ pub use counters::Counters;
 pub use error::{KvmError, LaunchError, RunError, Termination};
 pub use hardware::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
 pub use plan::{
-    DEFAULT_COMMAND_LINE, LaunchDigest, LaunchPage, LaunchPlan, LaunchSpec, PageKind, PlanError,
-    StagedPart, VcpuState,
+    BzImage, DEFAULT_COMMAND_LINE, LaunchDigest, LaunchPage, LaunchPlan, LaunchSpec, PageKind,
+    PlanError, StagedPart, VcpuState,
 };
 pub use policy::{DEFAULT_POLICY, PolicyError, check_policy};
 pub use ram::ram_ranges;

@@ -110,7 +110,7 @@ pub(crate) fn launch(kvm: &Kvm, config: &VmConfig) -> Result<Launched, Error> {
 impl crate::vcpu::Run for Vcpu {
     type Error = RunError;
 
-    fn step(&mut self, ports: &mut Ports) -> Result<(), RunError> {
+    fn step(&mut self, ports: &Ports) -> Result<(), RunError> {
         match self.run_with_ports(&mut |port| ports.read(port).into())? {
             Exit::PortWrite { port, value } => ports.write(port, value as u8),
             // No interrupt can wake it. As after `poweroff`, the process stays until it is killed.

@@ -7,10 +7,11 @@ use kvm_ioctls::Kvm;
 
 use crate::confidential::{self, Launched};
 use crate::config::{self, VmConfig};
-use crate::devices::Ports;
+use crate::devices::{BootTimer, Ports, standard_input};
 use crate::ending::{Ending, Outcome};
 use crate::monitor::{self, MonitorVm, SharedMonitor};
-use crate::{plain, vcpu};
+use crate::plain::{self, Board, Machine};
+use crate::vcpu;
 
 /// Why an instance cannot do what it is asked.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +25,9 @@ pub enum Error {
     /// The VM runs something other than the monitor.
     #[error("This microVM's kernel is not the trusted monitor.")]
     NoMonitor,
+    /// Only an ordinary VM can do it.
+    #[error("The requested operation is not supported on a confidential microVM.")]
+    NotPlain,
     /// The configuration is wrong or incomplete.
     #[error(transparent)]
     Config(#[from] config::Error),
@@ -51,9 +55,11 @@ pub struct Instance {
     config: Mutex<VmConfig>,
     running: OnceLock<Running>,
     ending: Arc<Ending>,
+    has_boot_timer: bool,
 }
 
 enum Running {
+    Plain(Machine),
     Kernel,
     Monitor(Box<SharedMonitor>),
 }
@@ -61,7 +67,18 @@ enum Running {
 impl Instance {
     /// An instance that has not started.
     pub fn new(id: String, config: VmConfig) -> Self {
-        Self { id, config: Mutex::new(config), running: OnceLock::new(), ending: Arc::default() }
+        Self {
+            id,
+            config: Mutex::new(config),
+            running: OnceLock::new(),
+            ending: Arc::default(),
+            has_boot_timer: false,
+        }
+    }
+
+    /// Says whether an ordinary VM gets the device with which a guest logs its boot time.
+    pub fn with_boot_timer(self, has_boot_timer: bool) -> Self {
+        Self { has_boot_timer, ..self }
     }
 
     /// Builds and starts the VM. The monitor has booted when this returns.
@@ -69,6 +86,7 @@ impl Instance {
     /// After an error nothing is left of the attempt, and the configuration may still be changed.
     pub fn start(&self) -> Result<(), Error> {
         let config = self.config_mut()?;
+        let boot_timer = self.has_boot_timer.then(BootTimer::start);
         let boot_source = config.check()?;
         let kvm = Kvm::new().map_err(Error::Kvm)?;
         let ending = Arc::clone(&self.ending);
@@ -77,11 +95,15 @@ impl Instance {
                 Launched::Monitor(vcpu) => {
                     Running::Monitor(Box::new(SharedMonitor::new(MonitorVm::boot(vcpu)?, ending)))
                 }
-                Launched::Kernel(vcpu) => run_kernel(vcpu, Ports::new(None), ending)?,
+                Launched::Kernel(vcpu) => {
+                    let ports = Arc::new(Ports::without_interrupts());
+                    vcpu::spawn(0, vcpu, ports, ending).map_err(Error::Thread)?;
+                    Running::Kernel
+                }
             }
         } else {
-            let (vcpu, ports) = plain::build(&kvm, &config.machine_config, boot_source)?;
-            run_kernel(vcpu, ports, ending)?
+            let board = Board::new(&kvm, &config.machine_config, boot_timer)?;
+            Running::Plain(board.start(boot_source, &ending)?)
         };
         self.running.get_or_init(|| running);
         Ok(())
@@ -89,7 +111,11 @@ impl Instance {
 
     /// Waits until the guest resets, or gives the cause of any other end.
     pub fn wait(&self) -> Outcome {
-        self.ending.wait()
+        let outcome = self.ending.wait();
+        if self.plain().is_ok() {
+            standard_input::release();
+        }
+        outcome
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -102,6 +128,15 @@ impl Instance {
 
     pub(crate) fn has_started(&self) -> bool {
         self.running.get().is_some()
+    }
+
+    /// The state's name in the API.
+    pub(crate) fn state(&self) -> &'static str {
+        match self.running.get() {
+            Some(Running::Plain(machine)) if machine.is_paused() => "Paused",
+            Some(_) => "Running",
+            None => "Not started",
+        }
     }
 
     pub(crate) fn config(&self) -> VmConfig {
@@ -117,7 +152,15 @@ impl Instance {
     pub(crate) fn monitor(&self) -> Result<&SharedMonitor, Error> {
         match self.running.get() {
             Some(Running::Monitor(monitor)) => Ok(monitor),
-            Some(Running::Kernel) => Err(Error::NoMonitor),
+            Some(_) => Err(Error::NoMonitor),
+            None => Err(Error::NotStarted),
+        }
+    }
+
+    pub(crate) fn plain(&self) -> Result<&Machine, Error> {
+        match self.running.get() {
+            Some(Running::Plain(machine)) => Ok(machine),
+            Some(_) => Err(Error::NotPlain),
             None => Err(Error::NotStarted),
         }
     }
@@ -125,8 +168,4 @@ impl Instance {
     fn lock_config(&self) -> MutexGuard<'_, VmConfig> {
         self.config.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn run_kernel(vcpu: impl vcpu::Run, ports: Ports, ending: Arc<Ending>) -> Result<Running, Error> {
-    vcpu::spawn(vcpu, ports, ending).map(|()| Running::Kernel).map_err(Error::Thread)
 }

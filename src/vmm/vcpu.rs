@@ -1,8 +1,12 @@
 //! The thread that runs a kernel's vCPU until the VM ends.
 
+use std::ffi::{c_int, c_void};
 use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
-use std::{io, thread};
+use std::thread::{self, JoinHandle};
+
+use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler, unblock_signal};
 
 use crate::devices::Ports;
 use crate::ending::Ending;
@@ -13,16 +17,31 @@ pub trait Run: Send + 'static {
     type Error: Display;
 
     /// Runs the guest up to its next exit, and serves that.
-    fn step(&mut self, ports: &mut Ports) -> Result<(), Self::Error>;
+    fn step(&mut self, ports: &Ports) -> Result<(), Self::Error>;
 }
 
-pub fn spawn(mut vcpu: impl Run, mut ports: Ports, ending: Arc<Ending>) -> io::Result<()> {
+pub fn spawn(
+    index: u8,
+    mut vcpu: impl Run,
+    ports: Arc<Ports>,
+    ending: Arc<Ending>,
+) -> io::Result<JoinHandle<()>> {
     let run = move || {
         let mut outcome = Ok(());
-        while outcome.is_ok() && !ports.wants_reset() {
-            outcome = vcpu.step(&mut ports);
+        while outcome.is_ok() && !ports.i8042.wants_reset() {
+            outcome = vcpu.step(&ports);
         }
         ending.announce(outcome.map_err(|cause| cause.to_string()));
     };
-    thread::Builder::new().name("fc_vcpu 0".to_owned()).spawn(run).map(drop)
+    thread::Builder::new().name(format!("fc_vcpu {index}")).spawn(run)
+}
+
+/// Gives a signal that does nothing but make KVM_RUN return, in this thread and those it starts.
+pub fn kick_signal() -> io::Result<c_int> {
+    extern "C" fn only_interrupt(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
+
+    register_signal_handler(SIGRTMIN(), only_interrupt)?;
+    // A process inherits the signals that its parent had blocked.
+    unblock_signal(SIGRTMIN()).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(SIGRTMIN())
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ pub fn skip(why: &str) {
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
-fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(value) = attempt() {
@@ -63,6 +63,7 @@ impl Directory {
             .args(["--api-sock", "api.sock"])
             .args(arguments)
             .current_dir(&self.0)
+            .stdin(Stdio::piped())
             .stdout(File::create(self.path("stdout")).unwrap())
             .stderr(File::create(self.path("stderr")).unwrap())
             .spawn()
@@ -79,7 +80,7 @@ impl Directory {
 }
 
 pub struct Firecracker {
-    child: Child,
+    pub child: Child,
     pub directory: Directory,
 }
 

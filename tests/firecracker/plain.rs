@@ -76,9 +76,10 @@ fn a_vm_may_be_corrected_until_it_starts_and_not_after() {
     client.put("/machine-config", &config(64)["machine-config"]).assert_fault(too_late);
     client.put("/sev-config", &json!({"snp": true})).assert_fault(too_late);
     client.start(&json!({})).assert_fault(too_late);
-    client
-        .put("/actions", &json!({"action_type": "SendCtrlAltDel"}))
-        .assert_fault("`SendCtrlAltDel`");
+    // This guest never reads its keyboard.
+    let ctrl_alt_del = json!({"action_type": "SendCtrlAltDel"});
+    client.put("/actions", &ctrl_alt_del).assert_done();
+    client.put("/actions", &ctrl_alt_del).assert_fault("buffer is full");
     client.ask("GET /monitor/attestation", "").assert_fault("not the trusted monitor");
     assert_eq!(client.get("/machine-config")["mem_size_mib"], 32);
 }
@@ -97,7 +98,32 @@ fn what_cannot_boot_is_named() {
     let mut crowded = config(17);
     crowded["boot-source"]["initrd_path"] = json!("initrd");
     boot(&kernel, &crowded).assert_failed(1, "the initrd does not fit");
-    let mut smp = config(32);
-    smp["machine-config"]["vcpu_count"] = json!(2);
-    boot(&kernel, &smp).assert_failed(1, "`vcpu_count: 2` is not supported");
+
+    boot(&kernel, &config(16)).assert_failed(1, "the kernel does not fit");
+    let bz_image = guests::bz_image("", &[guests::reset()]);
+    boot(&bz_image, &config(15)).assert_failed(1, "the kernel does not fit");
+    let mut odd = config(33);
+    odd["machine-config"]["huge_pages"] = json!("2M");
+    boot(&kernel, &odd).assert_failed(1, "must be even");
+    // No host sets 64 TiB aside.
+    odd["machine-config"]["mem_size_mib"] = json!(64 << 20);
+    boot(&kernel, &odd).assert_failed(1, "vm.nr_hugepages");
+}
+
+#[test]
+fn every_vcpu_can_be_paused_and_resumed() {
+    require_kvm!();
+    let vmm = with_kernel(&[guests::halt()]).spawn(&[]);
+    let mut client = vmm.connect();
+    let patch = |state| json!({"state": state}).to_string();
+    client.ask("PATCH /vm", patch("Paused")).assert_fault("before starting");
+    let mut config = config(32);
+    config["machine-config"]["vcpu_count"] = json!(32);
+    client.start(&config).assert_done();
+    for (asked, state) in [("Paused", "Paused"), ("Resumed", "Running")].repeat(2) {
+        // Asking twice does no harm.
+        client.ask("PATCH /vm", patch(asked)).assert_done();
+        client.ask("PATCH /vm", patch(asked)).assert_done();
+        assert_eq!(client.get("/")["state"], state);
+    }
 }

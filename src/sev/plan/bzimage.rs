@@ -12,20 +12,24 @@ const HEADER_OFFSET: usize = 0x1f1;
 const SECTOR: usize = 512;
 /// The first boot protocol with `xloadflags`.
 const MIN_PROTOCOL: u16 = 0x20c;
-/// How far into the protected-mode part the 64-bit entry point lies.
-pub const ENTRY_OFFSET: u64 = 0x200;
 
-/// What the plan needs to know of a bzImage file.
+/// What a loader needs to know of a bzImage file.
 pub struct BzImage {
+    /// The setup header, as the file has it.
     pub header: setup_header,
     /// The size of the real-mode part, which precedes the protected-mode part.
     pub setup_size: u64,
     /// Where the compressed data lies within the protected-mode part.
     pub compressed: Range<u64>,
+    /// Whether it is the trusted monitor.
     pub is_monitor: bool,
 }
 
 impl BzImage {
+    /// How far into the protected-mode part the 64-bit entry point lies.
+    pub const ENTRY_OFFSET: u64 = 0x200;
+
+    /// Checks that `file` is a whole bzImage with a 64-bit entry point.
     pub fn parse(file: &[u8]) -> Result<Self, PlanError> {
         let refuse = |why| Err(PlanError::NotBzImage(why));
         if file.starts_with(b"\x7fELF") {
@@ -46,7 +50,9 @@ impl BzImage {
         let setup_size = (1 + setup_sectors) * SECTOR;
         let compressed_start = u64::from(header.payload_offset);
         let compressed = compressed_start..compressed_start + u64::from(header.payload_length);
-        if (file.len().saturating_sub(setup_size) as u64) < compressed.end.max(ENTRY_OFFSET + 1) {
+        if (file.len().saturating_sub(setup_size) as u64)
+            < compressed.end.max(Self::ENTRY_OFFSET + 1)
+        {
             return refuse("it is shorter than its setup header says");
         }
 

@@ -16,6 +16,7 @@ use hushfire_protocol::{Digest, PAGE_SIZE};
 use sha2::{Digest as _, Sha256};
 use zerocopy::IntoBytes;
 
+pub use self::bzimage::BzImage;
 pub use self::digest::LaunchDigest;
 use self::payload::Payload;
 pub use self::payload::StagedPart;

@@ -9,7 +9,7 @@ use hushfire_protocol::manifest::{Manifest, Part, Span};
 use sha2::{Digest as _, Sha256};
 use zerocopy::FromZeros;
 
-use super::bzimage::{BzImage, ENTRY_OFFSET};
+use super::bzimage::BzImage;
 use super::{LaunchSpec, PlanError, boot_data};
 use crate::PAGE;
 
@@ -70,7 +70,7 @@ impl<'a> Payload<'a> {
         };
 
         let mut manifest = Manifest::new_zeroed();
-        manifest.entry = load + ENTRY_OFFSET;
+        manifest.entry = load + BzImage::ENTRY_OFFSET;
         manifest.zero_page = boot_data::ZERO_PAGE;
         for (span, Range { start, end }) in manifest.spans.iter_mut().zip(spans) {
             *span = Span { start, end };

@@ -10,11 +10,11 @@ use super::monitor_routes;
 use super::response::Response;
 use crate::config::{self, BootSource, MachineConfig, SevConfig};
 use crate::input::{self, JsonError};
-use crate::{FIRECRACKER_VERSION, Instance, instance, monitor};
+use crate::{FIRECRACKER_VERSION, Instance, instance, monitor, plain};
 
 const MAX_JSON_BODY_SIZE: usize = 51_200;
 /// The first segments of Firecracker's routes that this release lacks.
-const UNSUPPORTED: [&str; 14] = [
+const UNSUPPORTED: [&str; 13] = [
     "balloon",
     "cpu-config",
     "drives",
@@ -27,7 +27,6 @@ const UNSUPPORTED: [&str; 14] = [
     "pmem",
     "serial",
     "snapshot",
-    "vm",
     "vsock",
 ];
 
@@ -51,6 +50,8 @@ pub enum Error {
     #[error(transparent)]
     Instance(#[from] instance::Error),
     #[error(transparent)]
+    Plain(#[from] plain::Error),
+    #[error(transparent)]
     Monitor(#[from] monitor::Error),
 }
 
@@ -73,6 +74,18 @@ enum ActionType {
     FlushMetrics,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct VmUpdate {
+    state: VmState,
+}
+
+#[derive(Deserialize)]
+enum VmState {
+    Paused,
+    Resumed,
+}
+
 /// The most bytes in the body of a request for `path`.
 pub fn body_limit(path: &str) -> usize {
     if monitor_routes::takes_bytes(path) { MAX_MESSAGE_SIZE } else { MAX_JSON_BODY_SIZE }
@@ -91,7 +104,7 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("GET", "") => Ok(Response::json(&json!({
             "app_name": "Firecracker",
             "id": instance.id(),
-            "state": if instance.has_started() { "Running" } else { "Not started" },
+            "state": instance.state(),
             "vmm_version": FIRECRACKER_VERSION,
         }))),
         ("GET", "version") => {
@@ -114,9 +127,19 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         }),
         ("PUT", "actions") => match input::json::<Action>(request.body)?.action_type {
             ActionType::InstanceStart => Ok(instance.start().map(|()| Response::DONE)?),
+            ActionType::SendCtrlAltDel => {
+                Ok(instance.plain()?.send_ctrl_alt_del().map(|()| Response::DONE)?)
+            }
             _ if !instance.has_started() => Err(instance::Error::NotStarted.into()),
             other => Err(config::Error::Unsupported(format!("{other:?}")).into()),
         },
+        ("PATCH", "vm") => {
+            match input::json::<VmUpdate>(request.body)?.state {
+                VmState::Paused => instance.plain()?.pause()?,
+                VmState::Resumed => instance.plain()?.resume(),
+            }
+            Ok(Response::DONE)
+        }
         (method, route)
             if UNSUPPORTED.iter().any(|&name| route.split('/').next() == Some(name)) =>
         {

@@ -39,16 +39,17 @@ impl BootSource {
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.kernel().open()?;
         self.initrd().map(Input::open).transpose()?;
-        self.plain_command_line().map(drop)
+        self.plain_command_line(&[]).map(drop)
     }
 
     /// An ordinary VM's command line. The VMM's own arguments go before any ` -- `.
-    pub(crate) fn plain_command_line(&self) -> Result<String, Error> {
+    pub(crate) fn plain_command_line(&self, additions: &[String]) -> Result<String, Error> {
         let default = format!("{DEFAULT_COMMAND_LINE} {NO_BOUNCE_BUFFERS}");
         let args = self.boot_args.as_ref().unwrap_or(&default);
         let too_long = |_| Error::BootArgs("makes a command line of more than 2048 bytes");
         let mut line = Cmdline::try_from(args, MAX_COMMAND_LINE_SIZE).map_err(too_long)?;
         line.insert_str("pci=off").map_err(too_long)?;
+        additions.iter().try_for_each(|argument| line.insert_str(argument)).map_err(too_long)?;
         let line = line.as_cstring().map_err(|_| Error::BootArgs("holds a NUL"))?;
         Ok(line.to_string_lossy().into_owned())
     }

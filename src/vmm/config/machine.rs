@@ -91,9 +91,11 @@ impl MachineConfig {
         if self.mem_size_mib == 0 {
             return Err(Error::NoMemory);
         }
+        if self.huge_pages == HugePages::Pool2M && self.mem_size_mib % 2 == 1 {
+            return Err(Error::PartOfHugePage);
+        }
         let unsupported = [
             ("track_dirty_pages", self.track_dirty_pages),
-            ("huge_pages", self.huge_pages != HugePages::None),
             ("cpu_template", self.cpu_template.as_ref().is_some_and(|name| name != "None")),
         ];
         match unsupported.into_iter().find(|&(_, asked)| asked) {

@@ -42,6 +42,9 @@ pub enum Error {
     /// The memory size is zero.
     #[error("`mem_size_mib` must be at least 1")]
     NoMemory,
+    /// The memory is not a whole number of the pages that back it.
+    #[error("`mem_size_mib` must be even when `huge_pages` is 2M")]
+    PartOfHugePage,
     /// The command line cannot be handed to a kernel.
     #[error("`boot_args` {0}")]
     BootArgs(&'static str),
@@ -101,6 +104,9 @@ impl VmConfig {
     pub(crate) fn check(&self) -> Result<&BootSource, Error> {
         self.machine_config.check()?;
         self.sev_config.iter().try_for_each(SevConfig::check)?;
+        if self.snp().is_some() && self.machine_config.huge_pages != HugePages::None {
+            return Err(Error::Unsupported("huge_pages with sev-config".to_owned()));
+        }
         self.boot_source.as_ref().ok_or(Error::NoBootSource)
     }
 

@@ -93,7 +93,7 @@ fn a_refusal_names_its_cause() {
         (machine("vcpu_count", json!(33)), "`vcpu_count`"),
         (machine("smt", json!(true)), "`smt`"),
         (machine("mem_size_mib", json!(0)), "`mem_size_mib`"),
-        (machine("huge_pages", json!("2M")), "`huge_pages` is not supported"),
+        (machine("track_dirty_pages", json!(true)), "`track_dirty_pages` is not supported"),
         (machine("cpu_template", json!("T2")), "`cpu_template` is not supported"),
         (machine("track_dirty_pages", json!(true)), "`track_dirty_pages` is not supported"),
         (machine("ht_enabled", json!(false)), "`ht_enabled`"),
@@ -125,10 +125,10 @@ fn a_hash_is_read_as_tools_write_it() {
 #[test]
 fn only_a_plain_vms_command_line_is_added_to() {
     let source = |args: &str| BootSource { boot_args: Some(args.into()), ..BootSource::default() };
-    let plain = |args: &str| source(args).plain_command_line();
+    let plain = |args: &str| source(args).plain_command_line(&[]);
     assert_eq!(plain("quiet -- single").unwrap(), "quiet pci=off -- single");
     assert_eq!(source("quiet -- single").measured_command_line(), "quiet -- single");
-    assert!(BootSource::default().plain_command_line().unwrap().contains("swiotlb=noforce"));
+    assert!(BootSource::default().plain_command_line(&[]).unwrap().contains("swiotlb=noforce"));
     assert!(!BootSource::default().measured_command_line().contains("swiotlb"));
     assert_eq!(plain(&"x".repeat(2039)).unwrap().len(), 2047);
     assert!(plain(&"x".repeat(2040)).is_err());

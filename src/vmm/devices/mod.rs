@@ -1,5 +1,20 @@
-//! The devices that a guest sees.
+//! The devices that a guest sees, other than virtio's.
 
+mod boot_timer;
+pub mod i8042;
+mod interrupt;
+mod mmio;
 mod ports;
+pub mod serial;
+pub mod standard_input;
 
-pub use self::ports::{Ports, SERIAL_IRQ};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use self::boot_timer::BootTimer;
+pub use self::interrupt::InterruptLine;
+pub use self::mmio::{MmioBus, MmioDevice};
+pub use self::ports::Ports;
+
+fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -3,12 +3,12 @@
 //! A signal that arrives just before the thread enters the guest is lost, so the timer repeats.
 
 use std::cell::OnceCell;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler, unblock_signal};
+use crate::vcpu::kick_signal;
 
 const REPEAT: Duration = Duration::from_millis(5);
 
@@ -45,15 +45,10 @@ struct Timer(libc::timer_t);
 
 impl Timer {
     fn new() -> io::Result<Self> {
-        extern "C" fn only_interrupt(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
-        register_signal_handler(SIGRTMIN(), only_interrupt)?;
-        // The process that started us may have left it blocked.
-        unblock_signal(SIGRTMIN()).map_err(|error| io::Error::other(error.to_string()))?;
-
         // SAFETY: `sigevent` is integers and a raw pointer, for which zeros are valid.
         let mut event: libc::sigevent = unsafe { mem::zeroed() };
         event.sigev_notify = libc::SIGEV_THREAD_ID;
-        event.sigev_signo = SIGRTMIN();
+        event.sigev_signo = kick_signal()?;
         // SAFETY: `gettid` touches no memory and cannot fail.
         event.sigev_notify_thread_id = unsafe { libc::gettid() };
         let mut id = ptr::null_mut();

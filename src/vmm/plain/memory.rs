@@ -1,20 +1,61 @@
 //! An ordinary VM's RAM.
 
-use hushfire_protocol::layout::GIB;
+use std::io;
+use std::ops::Range;
+
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
-use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
+use libc::{MAP_ANONYMOUS, MAP_HUGE_2MB, MAP_HUGETLB, MAP_NORESERVE, MAP_PRIVATE};
+use vm_memory::mmap::MmapRegionBuilder;
+use vm_memory::{
+    GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap,
+};
 
+use super::layout::{BIOS_AREA, RAM_BANKS};
 use super::{Error, cannot};
-use crate::config::MachineConfig;
-
-/// Where RAM may lie. Firecracker keeps the gaps for devices.
-const BANKS: [(u64, u64); 3] = [(0, 3 * GIB), (4 * GIB, 256 * GIB), (512 * GIB, u64::MAX)];
+use crate::config::{HugePages, MachineConfig};
 
 /// Reserves the RAM. The host backs each page when it is first touched.
 pub fn map(machine: &MachineConfig) -> Result<GuestMemoryMmap, Error> {
-    GuestMemoryMmap::from_ranges(&ranges(machine.memory_size()))
-        .map_err(|cause| Error::Map(machine.mem_size_mib, cause))
+    let failed = |cause| match machine.huge_pages {
+        HugePages::Pool2M => Error::HugePages(machine.mem_size_mib, cause),
+        _ => Error::Map(machine.mem_size_mib, cause),
+    };
+    let regions = ranges(machine.memory_size())
+        .into_iter()
+        .map(|(start, len)| map_region(start, len, machine.huge_pages))
+        .collect::<io::Result<_>>();
+    regions
+        .and_then(|regions| GuestMemoryMmap::from_regions(regions).map_err(io::Error::other))
+        .map_err(failed)
+}
+
+fn map_region(start: GuestAddress, len: usize, pages: HugePages) -> io::Result<GuestRegionMmap> {
+    // Pool pages are set aside now: a pool that ran dry later would kill the VM.
+    let from_pool = pages == HugePages::Pool2M;
+    let backing = if from_pool { MAP_HUGETLB | MAP_HUGE_2MB } else { MAP_NORESERVE };
+    let mapping = MmapRegionBuilder::new(len)
+        .with_mmap_prot(libc::PROT_READ | libc::PROT_WRITE)
+        .with_mmap_flags(MAP_PRIVATE | MAP_ANONYMOUS | backing)
+        .with_hugetlbfs(from_pool)
+        .build()
+        .map_err(io::Error::other)?;
+    if pages == HugePages::Transparent {
+        // SAFETY: The range is the mapping that was just made, and this advice changes no byte.
+        if unsafe { libc::madvise(mapping.as_ptr().cast(), len, libc::MADV_HUGEPAGE) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    GuestRegionMmap::new(mapping, start).ok_or(io::ErrorKind::InvalidInput.into())
+}
+
+/// The ranges that the guest is told it may use.
+pub fn usable(memory: &GuestMemoryMmap) -> impl Iterator<Item = Range<u64>> {
+    let above_bios = memory.iter().map(|region| {
+        let start = region.start_addr().0;
+        start.max(BIOS_AREA.end)..start + region.len()
+    });
+    std::iter::once(0..BIOS_AREA.start).chain(above_bios)
 }
 
 /// Gives the RAM to the VM.
@@ -38,16 +79,18 @@ pub unsafe fn register(vm: &VmFd, memory: &GuestMemoryMmap) -> Result<(), Error>
 }
 
 fn ranges(mut size: u64) -> Vec<(GuestAddress, usize)> {
-    let fill = |(start, end): (u64, u64)| {
+    let fill = |Range { start, end }: Range<u64>| {
         let len = size.min(end - start);
         size -= len;
         (len > 0).then_some((GuestAddress(start), len as usize))
     };
-    BANKS.into_iter().map_while(fill).collect()
+    RAM_BANKS.into_iter().map_while(fill).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use hushfire_protocol::layout::GIB;
+
     use super::*;
 
     #[test]

@@ -1,6 +1,7 @@
 //! The command line, and the tasks that are a single step.
 
 mod demo;
+mod kernel;
 mod lint;
 mod setup;
 mod step;
@@ -27,6 +28,8 @@ xflags::xflags! {
         cmd test {}
         /// Run only the lints.
         cmd lint {}
+        /// Build a small Linux and its root file system in the cache, and link them in kernels/out.
+        cmd kernel {}
         /// Measure Hushfire and its peers.
         cmd bench {
             /// The benchmarks to run. The default is all of them.
@@ -49,6 +52,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Demo(Demo { cert }) => demo::run(&workspace, cert.as_deref())?,
         XtaskCmd::Test(_) => test::run(&workspace)?,
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
+        XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Bench(request) => bench(&workspace, &request)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());

@@ -22,6 +22,11 @@ pub fn require(program: &str, arguments: &[&str], package: &str) -> Result<()> {
     if probe.is_ok_and(|output| output.status.success()) { Ok(()) } else { install(package) }
 }
 
+/// Installs Debian's `package` unless `file` exists.
+pub fn require_file(file: &str, package: &str) -> Result<()> {
+    if Path::new(file).exists() { Ok(()) } else { install(package) }
+}
+
 pub fn lab() -> Result<Lab> {
     let mut installed = None;
     while let Err(Error::MissingPackage(package)) = Emulator::find()

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::workspace::Workspace;
-use super::{lint, setup, step};
+use super::{kernel, lint, setup, step};
 
 /// The packages whose integration tests use KVM, and where those are. No other test does.
 const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
@@ -19,6 +19,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     setup::require("curl", &["--version"], "curl")?;
     setup::lab()?;
     lint::run(workspace)?;
+    kernel::run(workspace)?;
 
     step::command("Building the tests", &mut cargo_test(workspace, "--no-run"))?;
     match hushfire_host::kvm() {

@@ -1,0 +1,67 @@
+//! COM1, whose output is the process's.
+
+use std::io::{self, Stdout};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use vm_superio::serial::NoEvents;
+
+use super::{InterruptLine, lock};
+
+pub const IRQ: u32 = 4;
+pub const FIRST_PORT: u16 = 0x3f8;
+pub const LAST_PORT: u16 = FIRST_PORT + 7;
+
+type Uart = vm_superio::Serial<InterruptLine, NoEvents, Stdout>;
+
+/// A 16550A UART.
+pub struct Serial {
+    state: Mutex<State>,
+    has_room: Condvar,
+}
+
+struct State {
+    uart: Uart,
+    /// Spares the guest's accesses a wake-up that nobody waits for.
+    input_waits: bool,
+}
+
+impl Serial {
+    pub fn new(interrupt: InterruptLine) -> Self {
+        let state = State { uart: Uart::new(interrupt, io::stdout()), input_waits: false };
+        Self { state: Mutex::new(state), has_room: Condvar::new() }
+    }
+
+    pub fn read(&self, port: u16) -> u8 {
+        self.access(|uart| uart.read((port - FIRST_PORT) as u8))
+    }
+
+    pub fn write(&self, port: u16, value: u8) {
+        // A console that nobody reads any more is no reason to stop a VM.
+        let _ = self.access(|uart| uart.write((port - FIRST_PORT) as u8, value));
+    }
+
+    /// Hands `input` to the guest, as fast as the guest takes it.
+    pub fn receive(&self, mut input: &[u8]) {
+        let mut state = lock(&self.state);
+        while !input.is_empty() {
+            match state.uart.enqueue_raw_bytes(input) {
+                Ok(taken @ 1..) => input = &input[taken..],
+                // The FIFO is full, or the guest has the UART in loopback mode.
+                _ => {
+                    state.input_waits = true;
+                    state = self.has_room.wait(state).unwrap_or_else(PoisonError::into_inner);
+                }
+            }
+        }
+    }
+
+    fn access<T>(&self, access: impl FnOnce(&mut Uart) -> T) -> T {
+        let mut state = lock(&self.state);
+        let result = access(&mut state.uart);
+        if state.input_waits && state.uart.fifo_capacity() > 0 {
+            state.input_waits = false;
+            self.has_room.notify_one();
+        }
+        result
+    }
+}

@@ -1,0 +1,77 @@
+//! The gate that each vCPU passes on its way into the guest. Closing it pauses the VM.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Gate {
+    state: Mutex<State>,
+    opened: Condvar,
+    emptied: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    is_closed: bool,
+    /// The vCPUs that are neither waiting at the gate nor gone.
+    inside: usize,
+}
+
+/// A vCPU's right to run while the gate is open.
+pub struct Pass(Arc<Gate>);
+
+impl Gate {
+    pub fn issue_pass(self: &Arc<Self>) -> Pass {
+        self.state().inside += 1;
+        Pass(Arc::clone(self))
+    }
+
+    pub fn close(&self) {
+        self.state().is_closed = true;
+    }
+
+    pub fn open(&self) {
+        self.state().is_closed = false;
+        self.opened.notify_all();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state().is_closed
+    }
+
+    /// Whether every vCPU comes to wait at the gate within `timeout`.
+    pub fn empties_within(&self, timeout: Duration) -> bool {
+        let waited =
+            self.emptied.wait_timeout_while(self.state(), timeout, |state| state.inside > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0.inside == 0
+    }
+
+    fn leave(&self, state: &mut State) {
+        state.inside -= 1;
+        self.emptied.notify_all();
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Pass {
+    /// Says whether it had to wait.
+    pub fn wait_while_closed(&self) -> bool {
+        let mut state = self.0.state();
+        if !state.is_closed {
+            return false;
+        }
+        self.0.leave(&mut state);
+        let waited = self.0.opened.wait_while(state, |state| state.is_closed);
+        waited.unwrap_or_else(PoisonError::into_inner).inside += 1;
+        true
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.0.leave(&mut self.0.state());
+    }
+}

@@ -1,0 +1,89 @@
+//! A Linux guest that runs a shell script.
+
+use std::fs;
+use std::io::{Cursor, Write};
+use std::path::{Path, PathBuf};
+
+use cpio::NewcBuilder;
+use serde_json::{Value, json};
+
+use crate::harness::{Directory, Ended, Firecracker, eventually};
+
+pub const BOOT_ARGS: &str = "console=ttyS0 quiet reboot=k panic=-1 i8042.noaux i8042.dumbkbd";
+
+/// Skips the rest of a test, and says so, where Linux cannot boot.
+macro_rules! require_linux {
+    () => {
+        $crate::harness::require_kvm!();
+        if !$crate::guest::has_hardware_virtualisation() {
+            return $crate::harness::skip("Linux cannot boot on a software KVM; it can in the lab");
+        }
+    };
+}
+pub(crate) use require_linux;
+
+pub fn has_hardware_virtualisation() -> bool {
+    let processor = fs::read_to_string("/proc/cpuinfo").unwrap();
+    processor.split_whitespace().any(|flag| flag == "svm" || flag == "vmx")
+}
+
+/// A file that `cargo xtask kernel` built. It is in the cache, and must not be written.
+pub fn part(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels/out").join(name);
+    assert!(path.exists(), "{path:?} is missing: run `cargo xtask kernel`");
+    path
+}
+
+/// A VM that boots the initrd of [`with_script`].
+pub fn config() -> Value {
+    json!({
+        "boot-source": {
+            "kernel_image_path": part("vmlinux"),
+            "initrd_path": "initrd",
+            "boot_args": BOOT_ARGS,
+        },
+        "machine-config": {"vcpu_count": 1, "mem_size_mib": 128},
+    })
+}
+
+/// A directory whose `initrd` runs `script` with `sh -e`, and then ends the VM.
+pub fn with_script(script: &str) -> Directory {
+    // Linux unpacks one archive after another.
+    let initramfs = fs::read(part("initramfs.cpio")).unwrap();
+    let entry = (NewcBuilder::new("script").mode(libc::S_IFREG | 0o600), Cursor::new(script));
+    Directory::new().with("initrd", cpio::write_cpio([entry].into_iter(), initramfs).unwrap())
+}
+
+impl Firecracker {
+    /// What the console and the log have said so far.
+    pub fn output(&self) -> String {
+        text(&fs::read(self.directory.path("stdout")).unwrap())
+    }
+
+    #[track_caller]
+    pub fn await_output(&mut self, expected: &str) {
+        eventually(&format!("{expected:?} on the console"), || {
+            (self.output().contains(expected) || self.child.try_wait().unwrap().is_some())
+                .then_some(())
+        });
+        assert!(self.output().contains(expected), "no {expected:?} in:\n{}", self.output());
+    }
+
+    pub fn type_in(&mut self, input: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
+    }
+}
+
+impl Ended {
+    /// The console of a guest whose script succeeded.
+    #[track_caller]
+    pub fn console(&self) -> String {
+        let console = text(self.output());
+        assert!(console.contains("init: exit status 0\n"), "the guest failed:\n{console}");
+        console
+    }
+}
+
+fn text(console: &[u8]) -> String {
+    String::from_utf8_lossy(console).replace('\r', "")
+}
