@@ -16,7 +16,7 @@ fn bad_arguments_exit_with_153() {
         (&["--no-api"][..], "--config-file"),
         (&["--id", "no_underscores"], "letters, digits and hyphens"),
         (&["--id", &"x".repeat(65)], "1 to 64"),
-        (&["--enable-pci"], "--boot-timer"),
+        (&["--enable-pci"], "--enable-pci"),
     ] {
         Directory::new().spawn(arguments).wait().assert_failed(153, cause);
     }

@@ -91,6 +91,11 @@ pub fn await_interrupts() -> &'static [u8] {
     )
 }
 
+/// Goes on once the UART has received Ctrl-C.
+pub fn await_ctrl_c() -> &'static [u8] {
+    assemble!("mov dx, 0x3f8", "2: in al, dx", "cmp al, 3", "jne 2b")
+}
+
 /// Under SEV-SNP, registers the shared window's GHCB, and goes on with its address in RBX.
 ///
 /// `call rbp` then makes the port access that EDI describes, with its data in the GHCB's RAX.

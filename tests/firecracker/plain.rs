@@ -1,9 +1,15 @@
 //! Ordinary VMs.
 
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::process::Command;
+use std::ptr;
+
 use serde_json::{Value, json};
 
 use crate::guests::{self, elf};
-use crate::harness::{Directory, require_kvm};
+use crate::harness::{Directory, Firecracker, eventually, require_kvm, skip};
 
 fn config(mem_size_mib: u32) -> Value {
     json!({
@@ -108,6 +114,53 @@ fn what_cannot_boot_is_named() {
     // No host sets 64 TiB aside.
     odd["machine-config"]["mem_size_mib"] = json!(64 << 20);
     boot(&kernel, &odd).assert_failed(1, "vm.nr_hugepages");
+}
+
+#[test]
+fn transparent_huge_pages_are_asked_for_all_of_the_memory() {
+    require_kvm!();
+    if !fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap() {
+        return skip("the host has no transparent huge pages");
+    }
+    let vmm = with_kernel(&[guests::halt()]).spawn(&[]);
+    let mut config = config(50);
+    config["machine-config"]["huge_pages"] = json!("Transparent");
+    vmm.connect().start(&config).assert_done();
+    let mappings = fs::read_to_string(format!("/proc/{}/smaps", vmm.child.id())).unwrap();
+    let mut ram = mappings.lines().skip_while(|line| !line.ends_with(" 51200 kB"));
+    let flags = ram.find(|line| line.starts_with("VmFlags:")).unwrap();
+    assert!(flags.contains(" hg"), "{flags}");
+}
+
+#[test]
+fn a_terminal_is_the_guest_s_until_the_vm_ends() {
+    require_kvm!();
+    let (mut keyboard, mut terminal) = (0, 0);
+    // SAFETY: The call writes only the two locals, and nothing else owns the descriptors it opens.
+    let (mut keyboard, terminal) = unsafe {
+        let (name, mode, size) = (ptr::null_mut(), ptr::null(), ptr::null());
+        assert_eq!(libc::openpty(&mut keyboard, &mut terminal, name, mode, size), 0);
+        (File::from_raw_fd(keyboard), File::from_raw_fd(terminal))
+    };
+    // SAFETY: `termios` is integers, for which zeros are valid, and the call writes only that.
+    let echoes = || unsafe {
+        let mut mode: libc::termios = std::mem::zeroed();
+        assert_eq!(libc::tcgetattr(terminal.as_raw_fd(), &mut mode), 0);
+        mode.c_lflag & libc::ECHO != 0
+    };
+    let directory = with_kernel(&[guests::await_ctrl_c(), guests::reset()])
+        .with("vm.json", config(32).to_string());
+    let child = Command::new(env!("CARGO_BIN_EXE_firecracker"))
+        .args(["--no-api", "--config-file", "vm.json"])
+        .current_dir(directory.path(""))
+        .stdin(terminal.try_clone().unwrap())
+        .spawn()
+        .unwrap();
+    let mut vmm = Firecracker { child, directory };
+    eventually("the terminal to stop echoing", || (!echoes()).then_some(()));
+    keyboard.write_all(b"\x03").unwrap();
+    assert!(eventually("the process to exit", || vmm.child.try_wait().unwrap()).success());
+    assert!(echoes());
 }
 
 #[test]

@@ -28,7 +28,9 @@ fn pvh_boots_with_acpi_threads_and_memory_past_4_gib() {
         echo packages $(cat cpu?/topology/physical_package_id)
         echo legacy $(cat /sys/bus/pnp/devices/*/id)
         grep RAM /proc/iomem
-        dmesg | grep -E 'ACPI.*(Error|Warning)|Firmware Bug|Call Trace' || echo no complaints";
+        # The lab's emulator hides XSETBV from KVM, which then reports the wrong XSAVE size.
+        dmesg | grep -E 'ACPI.*(Error|Warning)|Firmware Bug|WARNING' | grep -v fpu/xstate ||
+            echo no complaints";
     let console = guest::with_script(script).boot(&config).console();
     assert_says(
         &console,

@@ -1,6 +1,5 @@
 //! Loading a kernel, which is an ELF file or a bzImage, and its initrd.
 
-use std::fs::File;
 use std::io::Seek;
 use std::ops::Range;
 
@@ -11,6 +10,7 @@ use linux_loader::loader::{self, Elf, KernelLoader, PvhBootCapability};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
 
 use super::Error;
+use super::image_file::ImageFile;
 use super::layout::BIOS_AREA;
 use crate::config::BootSource;
 use crate::input::Input;
@@ -31,7 +31,7 @@ pub fn load(
     let low_ram_end = memory.iter().next().map_or(0, GuestMemoryRegion::len);
     let kernel = source.kernel();
     let (file, len) = kernel.open()?;
-    let (entry, free) = match load_elf(memory, kernel, file, len)? {
+    let (entry, free) = match load_elf(memory, kernel, ImageFile(file), len)? {
         Some((entry, end)) => (entry, end..low_ram_end),
         None => load_bz_image(memory, kernel, len, low_ram_end)?,
     };
@@ -45,7 +45,7 @@ pub fn load(
 fn load_elf(
     memory: &GuestMemoryMmap,
     kernel: Input,
-    mut file: File,
+    mut file: ImageFile,
     len: u64,
 ) -> Result<Option<(Entry, u64)>, Error> {
     use loader::elf::Error::{InvalidElfMagicNumber, ReadElfHeader, ReadKernelImage};
@@ -101,7 +101,8 @@ fn load_initrd(
     initrd: Input,
     free: Range<u64>,
 ) -> Result<Range<u64>, Error> {
-    let (mut file, len) = initrd.open()?;
+    let (file, len) = initrd.open()?;
+    let mut file = ImageFile(file);
     let start = free.end.saturating_sub(len.next_multiple_of(PAGE_SIZE as u64));
     if start < free.start {
         return Err(Error::DoesNotFit("initrd"));

@@ -9,6 +9,7 @@ mod board;
 mod boot_data;
 mod cpuid;
 mod gate;
+mod image_file;
 mod kernel;
 mod layout;
 mod machine;
