@@ -47,7 +47,9 @@ impl BootSource {
         let default = format!("{DEFAULT_COMMAND_LINE} {NO_BOUNCE_BUFFERS}");
         let args = self.boot_args.as_ref().unwrap_or(&default);
         let too_long = |_| Error::BootArgs("makes a command line of more than 2048 bytes");
-        let mut line = Cmdline::try_from(args, MAX_COMMAND_LINE_SIZE).map_err(too_long)?;
+        // The library knows `--` only between spaces, and Linux at either end too.
+        let args = format!(" {args} ");
+        let mut line = Cmdline::try_from(&args, MAX_COMMAND_LINE_SIZE).map_err(too_long)?;
         line.insert_str("pci=off").map_err(too_long)?;
         additions.iter().try_for_each(|argument| line.insert_str(argument)).map_err(too_long)?;
         let line = line.as_cstring().map_err(|_| Error::BootArgs("holds a NUL"))?;

@@ -127,6 +127,10 @@ fn only_a_plain_vms_command_line_is_added_to() {
     let source = |args: &str| BootSource { boot_args: Some(args.into()), ..BootSource::default() };
     let plain = |args: &str| source(args).plain_command_line(&[]);
     assert_eq!(plain("quiet -- single").unwrap(), "quiet pci=off -- single");
+    assert_eq!(plain("-- single").unwrap(), "pci=off -- single");
+    assert_eq!(plain("quiet --").unwrap(), "quiet pci=off");
+    let with_root = source("a -- b -- c").plain_command_line(&["root=/dev/vda".into()]);
+    assert_eq!(with_root.unwrap(), "a pci=off root=/dev/vda -- b -- c");
     assert_eq!(source("quiet -- single").measured_command_line(), "quiet -- single");
     assert!(BootSource::default().plain_command_line(&[]).unwrap().contains("swiotlb=noforce"));
     assert!(!BootSource::default().measured_command_line().contains("swiotlb"));
