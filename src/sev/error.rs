@@ -44,7 +44,7 @@ pub enum LaunchError {
     Memory(io::Error),
     /// The host gave no random numbers.
     #[error("cannot make the simulated AMD-SP's key: {0}")]
-    Randomness(getrandom::Error),
+    Randomness(io::Error),
     /// The AMD-SP refused a command.
     #[error("{failure}; the AMD-SP's status is {status:#x}")]
     Firmware {

@@ -22,7 +22,12 @@ pub struct AmdSp {
 impl AmdSp {
     pub fn new(digest: LaunchDigest, settings: &Settings) -> Result<Self, LaunchError> {
         let mut vmpck0 = [0; 32];
-        getrandom::fill(&mut vmpck0).map_err(LaunchError::Randomness)?;
+        // In a static program the `getrandom` crate opens `/dev/random`, which a jail lacks.
+        // SAFETY: The call writes at most the key's length, to the key.
+        let filled = unsafe { libc::getrandom(vmpck0.as_mut_ptr().cast(), vmpck0.len(), 0) };
+        if filled != vmpck0.len() as isize {
+            return Err(LaunchError::Randomness(std::io::Error::last_os_error()));
+        }
         Ok(Self { vmpck0, next_sequence: 1, digest, settings: settings.clone() })
     }
 
