@@ -17,8 +17,12 @@ mod ending;
 pub mod input;
 mod instance;
 pub mod logger;
+pub mod metrics;
 pub mod monitor;
+mod output;
 mod plain;
+pub mod seccomp;
+pub mod signals;
 mod vcpu;
 
 pub use self::instance::{Error, Instance};

@@ -10,6 +10,7 @@ use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler, unblock_signal};
 
 use crate::devices::Ports;
 use crate::ending::Ending;
+use crate::seccomp::{self, Role};
 
 /// A vCPU that runs a kernel.
 pub trait Run: Send + 'static {
@@ -27,6 +28,9 @@ pub fn spawn(
     ending: Arc<Ending>,
 ) -> io::Result<JoinHandle<()>> {
     let run = move || {
+        if let Err(error) = seccomp::confine(Role::Vcpu) {
+            return ending.announce(Err(error.to_string()));
+        }
         let mut outcome = Ok(());
         while outcome.is_ok() && !ports.i8042.wants_reset() {
             outcome = vcpu.step(&ports);

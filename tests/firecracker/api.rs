@@ -76,7 +76,11 @@ fn a_fault_names_its_cause_and_keeps_the_connection() {
 fn a_body_past_its_limit_is_refused_before_it_is_sent() {
     let (vmm, mut client) = serve();
     client.ask("PATCH /machine-config", format!("{:51200}", r#"{"smt": true}"#)).assert_done();
-    for (request, limit) in [("PUT /actions", 51_200), ("POST /monitor/calls", MAX_MESSAGE_SIZE)] {
+    for (request, limit) in [
+        ("PUT /actions", 51_200),
+        ("POST /monitor/calls", MAX_MESSAGE_SIZE),
+        ("POST /monitor/zygotes", 4 << 30),
+    ] {
         let mut client = vmm.connect();
         client.write(format!("{request} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", limit + 1));
         assert!(client.read().json(400)["error"].as_str().unwrap().contains(&limit.to_string()));
@@ -117,11 +121,42 @@ fn pipelined_requests_are_answered_in_order_until_one_closes() {
 }
 
 #[test]
-fn an_eleventh_connection_is_turned_away() {
-    let (vmm, first) = serve();
-    let mut others: Vec<_> = (1..10).map(|_| vmm.connect()).collect();
-    assert_eq!(vmm.connect().read().json(503)["error"], "Too many open connections");
-    assert_eq!(others[8].get("/")["id"], "vm-7");
-    drop((first, others));
-    assert_eq!(vmm.connect().get("/")["id"], "vm-7");
+fn the_limit_on_json_can_be_changed() {
+    let vmm = Directory::new().spawn(&["--http-api-max-payload-size", "60000"]);
+    let ask =
+        |len| vmm.connect().ask("PATCH /machine-config", format!("{:len$}", "{\"smt\":true}"));
+    ask(60_000).assert_done();
+    assert!(ask(60_001).json(400)["error"].as_str().unwrap().contains("60000"));
+}
+
+#[test]
+fn operators_and_the_monitors_callers_each_have_their_own_connections() {
+    let vmm = Directory::new().spawn(&[]);
+    let caller = || {
+        let mut client = vmm.connect();
+        client.ask("GET /monitor/attestation", "").assert_fault("before starting");
+        client
+    };
+    let operator = || {
+        let mut client = vmm.connect();
+        client.get("/");
+        client
+    };
+    let assert_turned_away = |request| {
+        let answer = vmm.connect().ask(request, "");
+        assert_eq!(answer.json(503)["error"], "Too many open connections");
+    };
+
+    let mut callers: Vec<_> = (0..63).map(|_| caller()).collect();
+    let operators: Vec<_> = (0..10).map(|_| operator()).collect();
+    assert_turned_away("GET /");
+    callers.push(caller());
+    assert_eq!(vmm.connect().read().status, 503);
+
+    for mut operator in operators {
+        operator.write("GET / HTTP/1.1\r\nConnection: close\r\n\r\n").read();
+        assert!(operator.is_closed());
+    }
+    assert_turned_away("GET /monitor/attestation");
+    operator();
 }

@@ -16,7 +16,10 @@ fn bad_arguments_exit_with_153() {
         (&["--no-api"][..], "--config-file"),
         (&["--id", "no_underscores"], "letters, digits and hyphens"),
         (&["--id", &"x".repeat(65)], "1 to 64"),
-        (&["--enable-pci"], "--enable-pci"),
+        (&["--enable-pci"], "`--enable-pci` is not supported"),
+        (&["--seccomp-filter", "filter.bpf"], "`--seccomp-filter` is not supported"),
+        (&["--metadata=data.json"], "`--metadata` is not supported"),
+        (&["--start-time-us", "soon"], "--start-time-us"),
     ] {
         Directory::new().spawn(arguments).wait().assert_failed(153, cause);
     }

@@ -130,5 +130,6 @@ fn the_monitor_goes_on_after_what_it_refuses() {
         .ask(&format!("DELETE /monitor/sessions/{}", "00".repeat(16)), "")
         .assert_fault("session");
     client.put("/monitor/zygotes", &json!({"path": "vm.json"})).assert_fault("not a zygote image");
+    client.ask("POST /monitor/zygotes", vec![0xff; 3 << 20]).assert_fault("not a zygote image");
     assert_eq!(vmm.connect().ask("GET /monitor/attestation", "").body, evidence.body);
 }

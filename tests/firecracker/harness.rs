@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -93,10 +93,7 @@ pub struct Ended {
 
 impl Firecracker {
     pub fn connect(&self) -> Client {
-        let path = self.directory.path("api.sock");
-        let stream = eventually("the API's socket", || UnixStream::connect(&path).ok());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Client(BufReader::new(stream))
+        Client::connect(&self.directory.path("api.sock"))
     }
 
     pub fn wait(mut self) -> Ended {
@@ -114,6 +111,11 @@ impl Drop for Firecracker {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
     }
+}
+
+pub fn send_signal(pid: u32, signal: i32) {
+    // SAFETY: The call takes only numbers.
+    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
 }
 
 impl Ended {
@@ -139,6 +141,12 @@ pub struct Answer {
 }
 
 impl Client {
+    pub fn connect(path: &Path) -> Self {
+        let stream = eventually("the API's socket", || UnixStream::connect(path).ok());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self(BufReader::new(stream))
+    }
+
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
         self

@@ -5,5 +5,7 @@ mod command_line;
 mod confidential;
 mod guests;
 mod harness;
+mod observing;
 mod plain;
+mod process;
 mod relay;

@@ -2,17 +2,18 @@
 //!
 //! A request that arrives whole costs one read, and its response one write.
 
+use std::fs::File;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use super::head::{Head, split_target};
 use super::response::{Response, Status};
 
 /// The most bytes in a request line and its headers.
 const MAX_HEAD_SIZE: usize = 16 << 10;
-const MAX_HEADERS: usize = 64;
 /// The size of a new connection's buffer.
 const BUFFER_SIZE: usize = 64 << 10;
 /// A buffer that grew beyond this is given back after its request.
@@ -34,7 +35,11 @@ pub enum Error {
     #[error("Transfer-Encoding is not supported: send the body with a Content-Length")]
     TransferEncoding,
     #[error("the request's body of {len} bytes is larger than the limit of {limit} bytes")]
-    BodyTooLarge { len: u64, limit: usize },
+    BodyTooLarge { len: u64, limit: u64 },
+    #[error("cannot store the request's body in the working directory: {0}")]
+    Store(io::Error),
+    #[error("Too many open connections")]
+    NoSeat,
 }
 
 /// A request, borrowed from its connection's buffer.
@@ -44,16 +49,8 @@ pub struct Request<'a> {
     pub path: &'a str,
     pub query: &'a str,
     pub body: &'a [u8],
-}
-
-/// A request's line and headers. The ranges lie in the connection's buffer.
-struct Head {
-    method: Range<usize>,
-    target: Range<usize>,
-    body: Range<usize>,
-    minor_version: u8,
-    expects_continue: bool,
-    keep_alive: bool,
+    /// The body instead, if it was stored.
+    pub file: Option<File>,
 }
 
 pub struct Connection {
@@ -78,8 +75,8 @@ impl Connection {
         }
     }
 
-    /// Waits for a whole request, whose body is at most `body_limit(path)` bytes.
-    pub fn receive(&mut self, body_limit: fn(&str) -> usize) -> Result<Request<'_>, Error> {
+    /// Waits for a request's head. Its body must be received next.
+    pub fn receive_head(&mut self) -> Result<Head, Error> {
         // After an error there is no telling where the next request starts.
         if !std::mem::take(&mut self.keep_alive) {
             return Err(Error::Closed);
@@ -91,29 +88,58 @@ impl Connection {
         self.unread = 0..self.unread.len();
 
         let head = loop {
-            match Head::parse(&self.buffer[..self.unread.end.min(MAX_HEAD_SIZE)], body_limit)? {
+            match Head::parse(&self.buffer[..self.unread.end.min(MAX_HEAD_SIZE)])? {
                 Some(head) => break head,
                 None if self.unread.end >= MAX_HEAD_SIZE => return Err(Error::HeadTooLarge),
                 None => self.read()?,
             }
         };
         self.minor_version = head.minor_version;
-        if head.expects_continue && self.unread.end < head.body.end {
-            self.stream.write_all(b"HTTP/1.1 100 \r\n\r\n").map_err(|_| Error::Closed)?;
-        }
-        if self.buffer.len() < head.body.end {
-            self.replace_buffer(head.body.end);
-        }
-        while self.unread.end < head.body.end {
-            self.read()?;
-        }
-        self.unread.start = head.body.end;
-        self.keep_alive = head.keep_alive;
+        Ok(head)
+    }
 
+    /// The request, without its body.
+    pub fn preview(&self, head: &Head) -> Request<'_> {
         // `Head::parse` took these ranges from strings.
         let text = |range| str::from_utf8(&self.buffer[range]).unwrap_or_default();
-        let (path, query) = split_target(text(head.target));
-        Ok(Request { method: text(head.method), path, query, body: &self.buffer[head.body] })
+        let (path, query) = split_target(text(head.target.clone()));
+        Request { method: text(head.method.clone()), path, query, body: &[], file: None }
+    }
+
+    /// Waits for a body of at most `limit` bytes.
+    pub fn receive_body(&mut self, head: Head, limit: usize) -> Result<Request<'_>, Error> {
+        self.invite_body(&head, limit as u64)?;
+        let body = head.size..head.size + head.body_len as usize;
+        if self.buffer.len() < body.end {
+            self.replace_buffer(body.end);
+        }
+        while self.unread.end < body.end {
+            self.read()?;
+        }
+        self.unread.start = body.end;
+        self.keep_alive = head.keep_alive;
+        Ok(Request { body: &self.buffer[body], ..self.preview(&head) })
+    }
+
+    /// Streams a body of at most `limit` bytes to a file that has no name.
+    pub fn store_body(&mut self, head: Head, limit: u64) -> Result<Request<'_>, Error> {
+        // A jail has no /tmp, and its root, where the VMM works, is the VMM's own.
+        let mut file = tempfile::tempfile_in(".").map_err(Error::Store)?;
+        self.invite_body(&head, limit)?;
+        let mut left = head.body_len as usize;
+        loop {
+            let part = head.size..self.unread.end.min(head.size + left);
+            file.write_all(&self.buffer[part.clone()]).map_err(Error::Store)?;
+            left -= part.len();
+            if left == 0 {
+                self.unread.start = part.end;
+                break;
+            }
+            self.unread.end = head.size;
+            self.read()?;
+        }
+        self.keep_alive = head.keep_alive;
+        Ok(Request { file: Some(file), ..self.preview(&head) })
     }
 
     /// Whether some of another request has been received already.
@@ -159,6 +185,16 @@ impl Connection {
         io::copy(&mut self.stream, &mut io::sink()).map(drop)
     }
 
+    fn invite_body(&mut self, head: &Head, limit: u64) -> Result<(), Error> {
+        if head.body_len > limit {
+            return Err(Error::BodyTooLarge { len: head.body_len, limit });
+        }
+        if head.expects_continue && ((self.unread.end - head.size) as u64) < head.body_len {
+            self.stream.write_all(b"HTTP/1.1 100 \r\n\r\n").map_err(|_| Error::Closed)?;
+        }
+        Ok(())
+    }
+
     fn read(&mut self) -> Result<(), Error> {
         match self.stream.read(&mut self.buffer[self.unread.end..]) {
             Ok(len @ 1..) => self.unread.end += len,
@@ -176,62 +212,10 @@ impl Connection {
     }
 }
 
-impl Head {
-    /// Parses the head at the start of `bytes`, if all of it is there.
-    fn parse(bytes: &[u8], body_limit: fn(&str) -> usize) -> Result<Option<Self>, Error> {
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        let (httparse::Status::Complete(size), Some(method), Some(target), Some(minor_version)) =
-            (request.parse(bytes)?, request.method, request.path, request.version)
-        else {
-            return Ok(None);
-        };
-        let header = |name: &'static str| {
-            let named = request.headers.iter().filter(move |h| h.name.eq_ignore_ascii_case(name));
-            named.map(|header| header.value)
-        };
-        let has = |name, value: &[u8]| header(name).any(|v| v.eq_ignore_ascii_case(value));
-
-        if header("Transfer-Encoding").any(|value| !value.eq_ignore_ascii_case(b"identity")) {
-            return Err(Error::TransferEncoding);
-        }
-        let mut lengths = header("Content-Length").map(|v| str::from_utf8(v).ok()?.parse().ok());
-        let len: u64 = match (lengths.next(), lengths.next()) {
-            (None, _) => 0,
-            (Some(Some(len)), None) => len,
-            _ => return Err(Error::ContentLength),
-        };
-        let limit = body_limit(split_target(target).0);
-        if len > limit as u64 {
-            return Err(Error::BodyTooLarge { len, limit });
-        }
-
-        let range = |part: &str| {
-            let start = part.as_ptr().addr() - bytes.as_ptr().addr();
-            start..start + part.len()
-        };
-        Ok(Some(Self {
-            method: range(method),
-            target: range(target),
-            body: size..size + len as usize,
-            minor_version,
-            expects_continue: minor_version == 1 && has("Expect", b"100-continue"),
-            keep_alive: !has("Connection", b"close"),
-        }))
-    }
-}
-
-/// Splits a request target, which may be a whole URL, into its path and query.
-fn split_target(target: &str) -> (&str, &str) {
-    let target = match target.strip_prefix("http://") {
-        Some(rest) => rest.find('/').map_or("/", |start| &rest[start..]),
-        None => target,
-    };
-    target.split_once('?').unwrap_or((target, ""))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::Seek;
+
     use super::*;
 
     #[test]
@@ -246,7 +230,7 @@ mod tests {
         }
         for _ in 0..20 {
             let (mut client, server) = UnixStream::pair().unwrap();
-            let (mut rest, mut rng) = (&bytes[..], rng.fork());
+            let (mut rest, mut stored, mut rng) = (&bytes[..], rng.fork(), rng.fork());
             std::thread::scope(|scope| {
                 scope.spawn(move || {
                     while !rest.is_empty() {
@@ -258,28 +242,23 @@ mod tests {
                 });
                 let mut connection = Connection::new(server);
                 for (i, body) in bodies.iter().enumerate() {
-                    let request = connection.receive(|_| usize::MAX).unwrap();
+                    let head = connection.receive_head().unwrap();
+                    let request = if stored.bool() {
+                        connection.store_body(head, body.len() as u64).unwrap()
+                    } else {
+                        connection.receive_body(head, body.len()).unwrap()
+                    };
+                    let mut received = request.body.to_vec();
+                    if let Some(mut file) = request.file {
+                        file.rewind().unwrap();
+                        file.read_to_end(&mut received).unwrap();
+                    }
                     assert_eq!((request.method, request.query), ("PUT", "q"));
                     assert_eq!(request.path, format!("/{i}"));
-                    assert!(request.body == body);
+                    assert!(received == *body);
                 }
-                assert!(matches!(connection.receive(|_| 0), Err(Error::Closed)));
+                assert!(matches!(connection.receive_head(), Err(Error::Closed)));
             });
-        }
-    }
-
-    #[test]
-    fn a_body_of_uncertain_length_is_refused() {
-        let parse = |headers: &str| {
-            let head = format!("PUT / HTTP/1.1\r\n{headers}\r\n\r\n");
-            Head::parse(head.as_bytes(), |_| 10).map(|head| head.unwrap().body.len())
-        };
-        assert_eq!(parse("Content-Length: 10").unwrap(), 10);
-        assert!(matches!(parse("Content-Length: 11"), Err(Error::BodyTooLarge { .. })));
-        assert!(matches!(parse("Transfer-Encoding: chunked"), Err(Error::TransferEncoding)));
-        for length in ["-1", "ten", "", "99999999999999999999999", "1\r\nContent-Length: 2"] {
-            let result = parse(&format!("Content-Length: {length}"));
-            assert!(matches!(result, Err(Error::ContentLength)), "{length:?}");
         }
     }
 }

@@ -3,25 +3,33 @@
 //! Each connection has a thread, which does all of a request's work itself. So a request costs no
 //! hand-over, and a long call into the monitor holds up no other route.
 
+mod counting;
+mod head;
 mod http;
 mod monitor_routes;
 mod response;
 mod routes;
+mod seats;
 
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
+use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
+
 use self::http::Connection;
+use self::monitor_routes::Body;
 use self::response::{Response, Status};
+use self::seats::Seat;
 use crate::Instance;
 
-const MAX_CONNECTIONS: usize = 10;
-/// How long to wait for threads whose clients have just left, before turning a new one away.
-const SETTLE: Duration = Duration::from_millis(50);
+/// The most bytes in a JSON body, unless the operator says otherwise.
+pub const DEFAULT_JSON_LIMIT: usize = 51_200;
+/// Running out of descriptors or threads must not become a busy loop.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
 /// Why the API cannot be served.
 #[derive(Debug, thiserror::Error)]
@@ -49,73 +57,90 @@ impl Server {
         })
     }
 
-    /// Serves `instance` for as long as the process lives.
-    pub fn spawn(self, instance: Arc<Instance>) -> Result<(), Error> {
-        spawn(move || self.accept(&instance)).map(drop).map_err(Error::Thread)
-    }
-
-    fn accept(self, instance: &Arc<Instance>) {
-        let mut threads = Vec::new();
-        loop {
-            let admitted =
-                self.0.accept().and_then(|(stream, _)| admit(stream, &mut threads, instance));
-            if let Err(error) = admitted {
-                log::warn!("Cannot serve a connection: {error}");
-                // Running out of descriptors or threads must not become a busy loop.
-                thread::sleep(SETTLE);
-            }
-        }
-    }
-}
-
-fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    thread::Builder::new().name("fc_api".to_owned()).spawn(work)
-}
-
-fn admit(
-    stream: UnixStream,
-    threads: &mut Vec<JoinHandle<()>>,
-    instance: &Arc<Instance>,
-) -> io::Result<()> {
-    let mut is_full = || {
-        threads.retain(|thread| !thread.is_finished());
-        threads.len() >= MAX_CONNECTIONS
-    };
-    if is_full() {
-        thread::sleep(SETTLE);
-        if is_full() {
-            let refusal = Response::http_error(Status::Unavailable, "Too many open connections");
-            return Connection::new(stream).send_last(&refusal);
-        }
-    }
-    let instance = Arc::clone(instance);
-    // An error here is the client's leaving, and there is nobody to tell.
-    threads.push(spawn(move || drop(converse(Connection::new(stream), &instance)))?);
-    Ok(())
-}
-
-fn converse(mut connection: Connection, instance: &Instance) -> io::Result<()> {
-    loop {
-        let request = match connection.receive(routes::body_limit) {
-            Ok(request) => request,
-            Err(http::Error::Closed) => return Ok(()),
-            Err(error) => {
-                connection.send_last(&Response::http_error(Status::BadRequest, error))?;
-                return connection.drain();
+    /// Serves `instance` for as long as the process lives, with JSON bodies up to `json_limit`.
+    pub fn spawn(self, instance: Arc<Instance>, json_limit: usize) -> Result<(), Error> {
+        let service = Service { instance, json_limit };
+        let accept = move || {
+            loop {
+                if let Err(error) = self.0.accept().and_then(|(stream, _)| service.admit(stream)) {
+                    log::warn!("Cannot serve a connection: {error}");
+                    thread::sleep(PAUSE_AFTER_ERROR);
+                }
             }
         };
-        let was_call = monitor_routes::is_call(&request);
-        let owed = instance.ending().owe_answer();
-        let response = routes::answer(instance, &request).unwrap_or_else(Response::fault);
-        let sent = connection.send(&response);
+        spawn(accept).map_err(Error::Thread)
+    }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name("fc_api".to_owned()).spawn(work).map(drop)
+}
+
+#[derive(Clone)]
+struct Service {
+    instance: Arc<Instance>,
+    json_limit: usize,
+}
+
+impl Service {
+    fn admit(&self, stream: UnixStream) -> io::Result<()> {
+        let mut connection = Connection::new(stream);
+        let Some(mut seat) = Seat::find() else {
+            close(connection, None, http::Error::NoSeat);
+            return Ok(());
+        };
+        let service = self.clone();
+        spawn(move || {
+            let cause = loop {
+                if let Err(cause) = service.serve(&mut connection, &mut seat) {
+                    break cause;
+                }
+            };
+            close(connection, Some(seat), cause);
+        })
+    }
+
+    /// Serves one request.
+    fn serve(&self, connection: &mut Connection, seat: &mut Seat) -> Result<(), http::Error> {
+        let head = connection.receive_head()?;
+        let preview = connection.preview(&head);
+        if !seat.suit(preview.path.starts_with(monitor_routes::PREFIX)) {
+            return Err(http::Error::NoSeat);
+        }
+        let was_call = monitor_routes::is_call(&preview);
+        let request = match monitor_routes::body(&preview) {
+            Body::Json => connection.receive_body(head, self.json_limit)?,
+            Body::Message => connection.receive_body(head, MAX_MESSAGE_SIZE)?,
+            Body::Image => connection.store_body(head, monitor_routes::upload_limit())?,
+        };
+
+        let owed = self.instance.ending().owe_answer();
+        let answer = counting::count(&request, || routes::answer(&self.instance, &request));
+        let sent = connection.send(&answer.unwrap_or_else(Response::fault));
         drop(owed);
         // The caller has its reply, and now takes time to check it.
         if was_call
             && !connection.has_more()
-            && let Ok(monitor) = instance.monitor()
+            && let Ok(monitor) = self.instance.monitor()
         {
             monitor.tidy_if_idle();
         }
-        sent?;
+        sent.map_err(|_| http::Error::Closed)
+    }
+}
+
+fn close(mut connection: Connection, seat: Option<Seat>, cause: http::Error) {
+    // An error here is the client's leaving, and there is nobody to tell.
+    match cause {
+        // A client that sees its connection end finds the seat free.
+        http::Error::Closed => drop(seat),
+        http::Error::NoSeat => {
+            drop(seat);
+            let _ = connection.send_last(&Response::http_error(Status::Unavailable, cause));
+        }
+        _ => {
+            let refusal = Response::http_error(Status::BadRequest, cause);
+            let _ = connection.send_last(&refusal).and_then(|()| connection.drain());
+        }
     }
 }

@@ -21,15 +21,37 @@ const SESSIONS: &str = "/monitor/sessions";
 const SESSION: &str = "/monitor/sessions/";
 const CALLS: &str = "/monitor/calls";
 
+const MAX_UPLOAD_SIZE: u64 = 4 << 30;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 struct Zygote {
     path: PathBuf,
 }
 
-/// Whether the body of a request for `path` goes to the monitor as it is.
-pub fn takes_bytes(path: &str) -> bool {
-    matches!(path, DEPLOYMENTS | FUNCTIONS | SESSIONS | CALLS)
+/// What a request's body holds.
+pub enum Body {
+    Json,
+    /// Bytes that go to the monitor as they are.
+    Message,
+    /// A zygote image.
+    Image,
+}
+
+pub fn body(request: &Request) -> Body {
+    match (request.method, request.path) {
+        ("POST", ZYGOTES) => Body::Image,
+        (_, DEPLOYMENTS | FUNCTIONS | SESSIONS | CALLS) => Body::Message,
+        _ => Body::Json,
+    }
+}
+
+/// The most bytes in an uploaded image. Writing past `RLIMIT_FSIZE` would end the process.
+pub fn upload_limit() -> u64 {
+    let mut file_size = libc::rlimit { rlim_cur: MAX_UPLOAD_SIZE, rlim_max: 0 };
+    // SAFETY: The call writes only to `file_size`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut file_size) };
+    file_size.rlim_cur.min(MAX_UPLOAD_SIZE)
 }
 
 /// Whether the request may leave a used trustlet behind.
@@ -56,6 +78,10 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("PUT", ZYGOTES) => {
             let Zygote { path } = input::json(request.body)?;
             instance.monitor()?.with(|monitor| monitor.load_zygote(&path, timeout))?;
+            Ok(Response::DONE)
+        }
+        ("POST", ZYGOTES) if let Some(file) = &request.file => {
+            instance.monitor()?.with(|monitor| monitor.load_uploaded_zygote(file, timeout))?;
             Ok(Response::DONE)
         }
         _ => Err(Error::no_route(request)),

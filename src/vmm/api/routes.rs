@@ -1,6 +1,5 @@
 //! Firecracker's routes, and `/sev-config`.
 
-use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -10,18 +9,15 @@ use super::monitor_routes;
 use super::response::Response;
 use crate::config::{self, BootSource, MachineConfig, SevConfig};
 use crate::input::{self, JsonError};
-use crate::{FIRECRACKER_VERSION, Instance, instance, monitor, plain};
+use crate::{FIRECRACKER_VERSION, Instance, instance, logger, metrics, monitor, plain};
 
-const MAX_JSON_BODY_SIZE: usize = 51_200;
 /// The first segments of Firecracker's routes that this release lacks.
-const UNSUPPORTED: [&str; 13] = [
+const UNSUPPORTED: &[&str] = &[
     "balloon",
     "cpu-config",
     "drives",
     "entropy",
     "hotplug",
-    "logger",
-    "metrics",
     "mmds",
     "network-interfaces",
     "pmem",
@@ -52,6 +48,10 @@ pub enum Error {
     #[error(transparent)]
     Plain(#[from] plain::Error),
     #[error(transparent)]
+    Logger(#[from] logger::Error),
+    #[error(transparent)]
+    Metrics(#[from] metrics::Error),
+    #[error(transparent)]
     Monitor(#[from] monitor::Error),
 }
 
@@ -67,7 +67,7 @@ struct Action {
     action_type: ActionType,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 enum ActionType {
     InstanceStart,
     SendCtrlAltDel,
@@ -86,15 +86,12 @@ enum VmState {
     Resumed,
 }
 
-/// The most bytes in the body of a request for `path`.
-pub fn body_limit(path: &str) -> usize {
-    if monitor_routes::takes_bytes(path) { MAX_MESSAGE_SIZE } else { MAX_JSON_BODY_SIZE }
-}
-
 pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
     match (request.method, request.body) {
         ("GET" | "DELETE", [_, ..]) => return Err(Error::UnexpectedBody(request.method.into())),
-        ("PUT" | "PATCH" | "POST", []) => return Err(Error::NoBody(request.method.into())),
+        ("PUT" | "PATCH" | "POST", []) if request.file.is_none() => {
+            return Err(Error::NoBody(request.method.into()));
+        }
         _ => {}
     }
     if request.path.starts_with(monitor_routes::PREFIX) {
@@ -122,6 +119,14 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("PUT", "boot-source") => configure(instance, request, |config, new: BootSource| {
             new.check().map(|()| config.boot_source = Some(new))
         }),
+        ("PUT", "logger") => {
+            let _not_started = instance.config_mut()?;
+            Ok(logger::configure(input::json(request.body)?).map(|()| Response::DONE)?)
+        }
+        ("PUT", "metrics") => {
+            let _not_started = instance.config_mut()?;
+            Ok(metrics::configure(&input::json(request.body)?).map(|()| Response::DONE)?)
+        }
         ("PUT", "sev-config") => configure(instance, request, |config, new: SevConfig| {
             new.check().map(|()| config.sev_config = Some(new))
         }),
@@ -131,7 +136,7 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
                 Ok(instance.plain()?.send_ctrl_alt_del().map(|()| Response::DONE)?)
             }
             _ if !instance.has_started() => Err(instance::Error::NotStarted.into()),
-            other => Err(config::Error::Unsupported(format!("{other:?}")).into()),
+            ActionType::FlushMetrics => Ok(metrics::flush().map(|()| Response::DONE)?),
         },
         ("PATCH", "vm") => {
             match input::json::<VmUpdate>(request.body)?.state {

@@ -14,6 +14,8 @@ pub use self::boot_source::BootSource;
 pub use self::machine::{HugePages, MachineConfig, MachineConfigUpdate};
 pub use self::sev::SevConfig;
 use crate::input::{self, FileError, Input, JsonError};
+use crate::logger::LoggerConfig;
+use crate::metrics::MetricsConfig;
 
 /// Why a configuration is refused.
 #[derive(Debug, thiserror::Error)]
@@ -62,8 +64,12 @@ pub enum Error {
 pub struct VmConfig {
     /// What to boot.
     pub boot_source: Option<BootSource>,
+    /// What a config file asks of the log. The process takes it out and applies it.
+    pub logger: Option<LoggerConfig>,
     /// Processors and memory.
     pub machine_config: MachineConfig,
+    /// What a config file asks of the metrics. The process takes it out and applies it.
+    pub metrics: Option<MetricsConfig>,
     /// Whether and how the VM is confidential.
     pub sev_config: Option<SevConfig>,
 }
@@ -73,7 +79,9 @@ pub struct VmConfig {
 #[serde(rename_all = "kebab-case", expecting = "an object")]
 struct ConfigFile {
     boot_source: Option<BootSource>,
+    logger: Option<LoggerConfig>,
     machine_config: Option<MachineConfig>,
+    metrics: Option<MetricsConfig>,
     sev_config: Option<SevConfig>,
     #[serde(flatten)]
     others: Map<String, Value>,
@@ -87,10 +95,11 @@ impl VmConfig {
 
     /// Parses and checks a config file's contents.
     pub fn from_json(bytes: &[u8]) -> Result<Self, Error> {
-        let ConfigFile { boot_source, machine_config, sev_config, others } = input::json(bytes)?;
+        let ConfigFile { boot_source, logger, machine_config, metrics, sev_config, others } =
+            input::json(bytes)?;
         others.iter().try_for_each(|(key, value)| other_keys::check(key, value))?;
         let machine_config = machine_config.unwrap_or_default();
-        let config = Self { boot_source, machine_config, sev_config };
+        let config = Self { boot_source, logger, machine_config, metrics, sev_config };
         config.check()?;
         Ok(config)
     }

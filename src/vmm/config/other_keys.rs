@@ -10,16 +10,8 @@ use super::{Error, SevConfig};
 /// Firecracker's lists that this release lacks. They may be empty.
 const UNSUPPORTED_LISTS: [&str; 3] = ["drives", "network-interfaces", "pmem"];
 /// Firecracker's sections that this release lacks. They may be null.
-const UNSUPPORTED_SECTIONS: [&str; 8] = [
-    "balloon",
-    "cpu-config",
-    "entropy",
-    "logger",
-    "memory-hotplug",
-    "metrics",
-    "mmds-config",
-    "vsock",
-];
+const UNSUPPORTED_SECTIONS: [&str; 6] =
+    ["balloon", "cpu-config", "entropy", "memory-hotplug", "mmds-config", "vsock"];
 
 /// Refuses a key that asks for something, and warns of one that means nothing.
 pub(super) fn check(key: &str, value: &Value) -> Result<(), Error> {

@@ -9,6 +9,7 @@ use std::thread;
 use vmm_sys_util::terminal::Terminal;
 
 use super::Ports;
+use crate::seccomp::{self, Role};
 
 /// Passes standard input to the serial port until it ends.
 ///
@@ -33,6 +34,9 @@ pub fn release() {
 }
 
 fn relay(mut input: File, ports: &Ports) {
+    if let Err(error) = seccomp::confine(Role::Worker) {
+        return log::warn!("The console gets no input: {error}");
+    }
     let mut buffer = [0; 256];
     loop {
         match input.read(&mut buffer) {

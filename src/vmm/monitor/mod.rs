@@ -10,6 +10,7 @@ mod shared;
 mod vcpu;
 mod zygotes;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use hushfire_sev::RunError;
 use self::exchange::Exchange;
 pub(crate) use self::shared::SharedMonitor;
 pub use self::vcpu::MonitorVcpu;
-use self::zygotes::Zygotes;
+use self::zygotes::{Image, Zygotes};
 use crate::input::FileError;
 
 /// How long a request may take unless its sender says otherwise.
@@ -97,7 +98,20 @@ impl<V: MonitorVcpu> MonitorVm<V> {
 
     /// Has the monitor start the runtime in a zygote image, whose file then serves its blocks.
     pub fn load_zygote(&mut self, path: &Path, timeout: Duration) -> Result<(), Error> {
-        let (digest, index, file) = zygotes::open(path)?;
+        self.load_image(zygotes::open(path)?, timeout)
+    }
+
+    /// The same, for an image in a file that has no name.
+    pub(crate) fn load_uploaded_zygote(
+        &mut self,
+        file: &File,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        self.load_image(zygotes::adopt(file)?, timeout)
+    }
+
+    fn load_image(&mut self, image: Image, timeout: Duration) -> Result<(), Error> {
+        let Image { digest, index, file } = image;
         let displaced = self.zygotes.replace(digest, Some(file));
         let loaded = self.request(Operation::LoadZygote, &index, timeout);
         if loaded.is_err() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -17,13 +17,29 @@ use crate::input::{FileError, Input};
 #[derive(Default)]
 pub struct Zygotes(BTreeMap<Digest, File>);
 
-/// Opens an image, and gives its digest and index too.
-pub fn open(path: &Path) -> Result<(Digest, Vec<u8>, File), FileError> {
+/// An open image, its digest and its index.
+pub struct Image {
+    pub digest: Digest,
+    pub index: Vec<u8>,
+    pub file: File,
+}
+
+pub fn open(path: &Path) -> Result<Image, FileError> {
     let image = Input::new("zygote image", path);
     let (file, len) = image.open()?;
-    let mut start = Vec::with_capacity(size_of::<Header>());
-    let mut reader = (&file).take(size_of::<Header>() as u64);
-    reader.read_to_end(&mut start).map_err(|cause| image.error(cause))?;
+    inspect(image, file, len)
+}
+
+/// Takes an image from a file that has no name.
+pub fn adopt(file: &File) -> Result<Image, FileError> {
+    let image = Input::new("zygote image", Path::new("(uploaded)"));
+    let len = file.metadata().map_err(|cause| image.error(cause))?.len();
+    inspect(image, file.try_clone().map_err(|cause| image.error(cause))?, len)
+}
+
+fn inspect(image: Input, file: File, len: u64) -> Result<Image, FileError> {
+    let mut start = vec![0; size_of::<Header>().min(len as usize)];
+    file.read_exact_at(&mut start, 0).map_err(|cause| image.error(cause))?;
     let header = Header::parse(&start).map_err(|why| image.invalid(why))?;
     let whole = header.block_offset(header.blocks());
     if len < whole {
@@ -34,7 +50,7 @@ pub fn open(path: &Path) -> Result<(Digest, Vec<u8>, File), FileError> {
     let mut index = vec![0; header.index_len()];
     file.read_exact_at(&mut index, 0).map_err(|cause| image.error(cause))?;
     let digest = Index::parse(&index).map_err(|why| image.invalid(why))?.digest();
-    Ok((digest, index, file))
+    Ok(Image { digest, index, file })
 }
 
 impl Zygotes {

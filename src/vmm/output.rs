@@ -1,0 +1,23 @@
+//! The files and FIFOs that the log and the metrics go to.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+/// A file cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the {role} {path:?}: {cause}")]
+pub struct OutputError {
+    role: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// Opens or creates "the `role`". No write to it ever waits for a reader.
+pub(crate) fn open(role: &'static str, path: &Path) -> Result<File, OutputError> {
+    // A FIFO that has no reader yet can be opened only if we count as one.
+    let mut options = File::options();
+    options.read(true).append(true).create(true).custom_flags(libc::O_NONBLOCK);
+    options.open(path).map_err(|cause| OutputError { role, path: path.to_owned(), cause })
+}
