@@ -24,7 +24,9 @@ const PROCESSOR: &str = "max,vaes=off";
 /// With more, QEMU 7.2 can run stale code while the kernel patches itself, as it does for each VM.
 const CPUS: &str = "1";
 /// Speculation mitigations only slow an emulator down, and a busy host fails the timer check.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
+/// The kernel ignores the last, which tells a test that this machine is its own to change.
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check hushfire.lab";
 
 /// A running lab. Dropping it pulls the plug.
 pub struct Machine {
