@@ -54,9 +54,9 @@ fn handle(signal: c_int, handler: Handler) -> io::Result<libc::sighandler_t> {
     unsafe {
         let (mut action, mut previous): (libc::sigaction, libc::sigaction) = mem::zeroed();
         action.sa_sigaction = handler as libc::sighandler_t;
-        // After a stack overflow only the alternate stack, which `std` sets up, has room.
-        let stack = if signal == libc::SIGSEGV { libc::SA_ONSTACK } else { 0 };
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | stack;
+        // The alternate stack that `std` sets up is too small for `end`. So a stack overflow runs
+        // no handler, and SIGSEGV itself kills the process.
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         libc::sigfillset(&mut action.sa_mask);
         match libc::sigaction(signal, &action, &mut previous) {
             0 => Ok(previous.sa_sigaction),
@@ -73,18 +73,25 @@ extern "C" fn terminate(signal: c_int, _: *mut siginfo_t, _: *mut c_void) {
     exit(128 + signal)
 }
 
-extern "C" fn end(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
+extern "C" fn end(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let Some(&(_, name, code, counter)) = FATAL.iter().find(|it| it.0 == signal) else { return };
     // SAFETY: With SA_SIGINFO the kernel passes a whole `siginfo_t`. Its union holds integers, so
     // reading a member that does not apply gives only a number that is not used.
     let (cause, number) = unsafe { ((*info).si_code, (*info).si_syscall()) };
 
-    let mut buffer = [0; 128];
+    let mut buffer = [0; 160];
     let mut line = Cursor::new(&mut buffer[..]);
     // The longest of these fits.
     let _ = if (signal, cause) == (libc::SIGSYS, SYS_SECCOMP) {
+        // SAFETY: With SA_SIGINFO the kernel passes the interrupted registers, as a `ucontext_t`.
+        let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
+        let [a, b, c] =
+            [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX].map(|it| registers[it as usize]);
         let call = Sysno::new(number as usize).map_or("unknown", |call| call.name());
-        writeln!(line, "Error: seccomp forbids this use of the system call {call} ({number})")
+        writeln!(
+            line,
+            "Error: seccomp forbids system call {number}, {call}({a:#x}, {b:#x}, {c:#x})"
+        )
     } else {
         writeln!(line, "Error: received {name}")
     };

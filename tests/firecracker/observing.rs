@@ -18,6 +18,13 @@ fn warning(flags: &[&str]) -> String {
     log.split_once(' ').unwrap_or_default().1.to_owned()
 }
 
+/// A metric over all lines, since a periodic one may fall anywhere.
+fn sum(text: &[u8], pointer: &str) -> u64 {
+    let lines = str::from_utf8(text).unwrap().lines();
+    let lines = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    lines.map(|line| line.pointer(pointer).unwrap().as_u64().unwrap()).sum()
+}
+
 #[test]
 fn flags_choose_the_lines_and_what_they_show() {
     assert!(warning(&["--level", "wArNiNg", "--id", "a"]).starts_with("[a:main] Ignoring"));
@@ -86,14 +93,26 @@ fn the_api_directs_both_and_a_full_fifo_stops_nothing() {
     flush().assert_done();
     reader.read_to_end(&mut text).expect_err("the FIFO runs dry");
 
-    // A periodic line may fall anywhere among these, so the counts are summed.
-    let lines = str::from_utf8(&text).unwrap().lines();
-    let lines = Vec::from_iter(lines.map(|line| serde_json::from_str::<Value>(line).unwrap()));
-    let sum =
-        |path| lines.iter().map(|it| it.pointer(path).unwrap().as_u64().unwrap()).sum::<u64>();
-    assert_eq!(sum("/put_api_requests/logger_count"), 4);
-    assert_eq!(sum("/put_api_requests/logger_fails"), 2);
-    assert_eq!(sum("/put_api_requests/actions_count"), 1 + flushes + 3);
-    assert!(sum("/logger/missed_metrics_count") >= 2);
-    assert!(lines.last().unwrap()["api_server"]["process_startup_time_us"].as_u64() > Some(0));
+    assert_eq!(sum(&text, "/put_api_requests/logger_count"), 4);
+    assert_eq!(sum(&text, "/put_api_requests/logger_fails"), 2);
+    assert_eq!(sum(&text, "/put_api_requests/actions_count"), 1 + flushes + 3);
+    assert!(sum(&text, "/logger/missed_metrics_count") >= 2);
+    assert!(sum(&text, "/api_server/process_startup_time_us") > 0);
+}
+
+#[test]
+fn the_last_metrics_count_what_the_guest_did() {
+    require_kvm!();
+    let files = Directory::new();
+    let config = json!({
+        "boot-source": {"kernel_image_path": "kernel"},
+        "metrics": {"metrics_path": files.path("metrics")},
+    });
+    let kernel = guests::elf(&[guests::print_boot_data(), guests::reset()]);
+    let printed = Directory::new().with("kernel", kernel).boot(&config).output().len() as u64;
+    let text = fs::read(files.path("metrics")).unwrap();
+    assert_eq!(sum(&text, "/uart/write_count"), printed);
+    assert_eq!(sum(&text, "/i8042/reset_count"), 1);
+    assert!((2..=printed + 1).contains(&sum(&text, "/vcpu/exit_io_out")));
+    assert_eq!(sum(&text, "/vcpu/exit_mmio_write"), 0);
 }

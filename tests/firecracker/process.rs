@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
@@ -40,6 +41,20 @@ fn sigpipe_is_survived_and_sigterm_is_not_handled() {
     client.get("/");
     send_signal(vmm.child.id(), libc::SIGTERM);
     assert_eq!(vmm.child.wait().unwrap().signal(), Some(libc::SIGTERM));
+}
+
+#[test]
+fn a_hang_up_is_survived_under_nohup() {
+    let directory = Directory::new();
+    let mut nohup = Command::new("nohup");
+    nohup.args([env!("CARGO_BIN_EXE_firecracker"), "--api-sock"]).arg(directory.path("api.sock"));
+    nohup.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut vmm = Firecracker { child: nohup.spawn().unwrap(), directory };
+    vmm.connect().get("/");
+    send_signal(vmm.child.id(), libc::SIGHUP);
+    vmm.connect().get("/");
+    send_signal(vmm.child.id(), libc::SIGXCPU);
+    assert_eq!(vmm.child.wait().unwrap().code(), Some(154));
 }
 
 fn filters_in(status: &str) -> usize {

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{InterruptLine, lock};
+use crate::metrics::Counter;
 
 pub const IRQ: u32 = 1;
 pub const DATA_PORT: u16 = 0x60;
@@ -83,7 +84,10 @@ impl I8042 {
         match command {
             READ_CONTROL => state.answer(&[control]),
             SELF_TEST => state.answer(&[SELF_TEST_PASSED]),
-            PULSE_RESET => self.reset.store(true, Ordering::Relaxed),
+            PULSE_RESET => {
+                Counter::KeyboardResets.add(1);
+                self.reset.store(true, Ordering::Relaxed);
+            }
             _ => {}
         }
     }

@@ -3,15 +3,16 @@
 use std::io::{self, Stdout};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use vm_superio::serial::NoEvents;
+use vm_superio::serial::SerialEvents;
 
 use super::{InterruptLine, lock};
+use crate::metrics::Counter;
 
 pub const IRQ: u32 = 4;
 pub const FIRST_PORT: u16 = 0x3f8;
 pub const LAST_PORT: u16 = FIRST_PORT + 7;
 
-type Uart = vm_superio::Serial<InterruptLine, NoEvents, Stdout>;
+type Uart = vm_superio::Serial<InterruptLine, Metrics, Stdout>;
 
 /// A 16550A UART.
 pub struct Serial {
@@ -25,9 +26,28 @@ struct State {
     input_waits: bool,
 }
 
+struct Metrics;
+
+impl SerialEvents for Metrics {
+    fn buffer_read(&self) {
+        Counter::SerialReads.add(1);
+    }
+
+    fn out_byte(&self) {
+        Counter::SerialWrites.add(1);
+    }
+
+    fn tx_lost_byte(&self) {
+        Counter::SerialLosses.add(1);
+    }
+
+    fn in_buffer_empty(&self) {}
+}
+
 impl Serial {
     pub fn new(interrupt: InterruptLine) -> Self {
-        let state = State { uart: Uart::new(interrupt, io::stdout()), input_waits: false };
+        let uart = Uart::with_events(interrupt, Metrics, io::stdout());
+        let state = State { uart, input_waits: false };
         Self { state: Mutex::new(state), has_room: Condvar::new() }
     }
 

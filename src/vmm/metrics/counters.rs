@@ -23,6 +23,7 @@ counters! {
         GetMachineConfig: machine_cfg_count,
         GetVersion: vmm_version_count,
     }
+    i8042 { KeyboardResets: reset_count }
     logger { MissedLogLines: missed_log_count, MissedMetrics: missed_metrics_count }
     patch_api_requests {
         PatchMachineConfig: machine_cfg_count, PatchMachineConfigFails: machine_cfg_fails,
@@ -43,6 +44,11 @@ counters! {
     signals {
         Sigbus: sigbus, Sighup: sighup, Sigill: sigill, Sigpipe: sigpipe,
         Sigsegv: sigsegv, Sigxcpu: sigxcpu, Sigxfsz: sigxfsz,
+    }
+    uart { SerialReads: read_count, SerialWrites: write_count, SerialLosses: missed_write_count }
+    vcpu {
+        ExitIoIn: exit_io_in, ExitIoOut: exit_io_out,
+        ExitMmioRead: exit_mmio_read, ExitMmioWrite: exit_mmio_write,
     }
 }
 

@@ -8,6 +8,7 @@ use super::board::Hardware;
 use super::gate::Pass;
 use super::{Error, cannot};
 use crate::devices::Ports;
+use crate::metrics::Counter;
 
 pub struct Vcpu {
     /// First, so that it is closed before the memory is unmapped.
@@ -24,7 +25,7 @@ impl crate::vcpu::Run for Vcpu {
             // Tells the guest's watchdogs why time has jumped. It fails if there is no kvmclock.
             let _ = self.fd.kvmclock_ctrl();
         }
-        match self.fd.run() {
+        match self.fd.run().inspect(count) {
             // Every register is a byte wide, so longer data is a string instruction's.
             Ok(VcpuExit::IoOut(port, data)) => data.iter().for_each(|&b| ports.write(port, b)),
             Ok(VcpuExit::IoIn(port, data)) => data.fill_with(|| ports.read(port)),
@@ -36,5 +37,15 @@ impl crate::vcpu::Run for Vcpu {
             Err(error) => return Err(cannot("run the vCPU")(error)),
         }
         Ok(())
+    }
+}
+
+fn count(exit: &VcpuExit) {
+    match exit {
+        VcpuExit::IoIn(..) => Counter::ExitIoIn.add(1),
+        VcpuExit::IoOut(..) => Counter::ExitIoOut.add(1),
+        VcpuExit::MmioRead(..) => Counter::ExitMmioRead.add(1),
+        VcpuExit::MmioWrite(..) => Counter::ExitMmioWrite.add(1),
+        _ => {}
     }
 }

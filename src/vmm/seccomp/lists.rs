@@ -21,7 +21,7 @@ pub fn of(role: Role) -> impl Iterator<Item = Rule> {
 
 const EVERY_THREAD: &[Rule] = &[
     // The allocator looks into /proc and /sys, and a backtrace into the program. Both do without.
-    Fail(&[open, openat, readlink, readlinkat, getcwd], libc::EACCES),
+    Fail(&[open, openat, newfstatat, statx, readlink, readlinkat, getcwd], libc::EACCES),
     Allow(&[brk, madvise, mremap, munmap]),
     AllowIf { call: mmap, argument: 2, mask: libc::PROT_EXEC as u32, values: &[0] },
     AllowIf { call: mprotect, argument: 2, mask: libc::PROT_EXEC as u32, values: &[0] },
@@ -58,13 +58,13 @@ const API: &[Rule] = &[
     ioctls(&[kind(TIOCGPGRP), kind(TCGETS), kind(TCGETS2), kind(TCSETS), kind(TCSETS2)]),
     // The API's socket.
     AllowIf { call: socket, argument: 0, mask: !0, values: &[libc::AF_UNIX as u32] },
-    Allow(&[bind, listen, accept4, recvfrom, sendto, setsockopt, shutdown]),
+    Allow(&[bind, listen, accept4, recvfrom, sendmsg, sendto, setsockopt, shutdown]),
     // Threads. A filter cannot read the flags of `clone3`, so glibc is made to use `clone`.
     Fail(&[clone3], libc::ENOSYS),
     AllowIf { call: clone, argument: 0, mask: CLONE_THREAD, values: &[CLONE_THREAD] },
     AllowIf { call: prctl, argument: 0, mask: !0, values: &[PR_SET_NAME, PR_SET_VMA] },
     Allow(&[rseq, set_robust_list, seccomp]),
-    // Reading a limit of this process.
+    // This process's own resource limits.
     AllowIf { call: prlimit64, argument: 0, mask: !0, values: &[0] },
     // The monitor's deadlines.
     Allow(&[timer_create, timer_settime, timer_delete]),

@@ -91,13 +91,14 @@ fn a_forbidden_call_is_named_and_exits_with_148() {
     if let Ok(case) = env::var(CASE) {
         return attempt(FORBIDDEN[case.parse::<usize>().unwrap()]);
     }
-    for (case, (_, call, _)) in FORBIDDEN.iter().enumerate() {
+    for (case, (_, call, [first, second, _])) in FORBIDDEN.iter().enumerate() {
         let mut command = Command::new(env::current_exe().unwrap());
         command.arg("a_forbidden_call_is_named").env(CASE, case.to_string());
         let output = command.output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(148), "{output:?}");
-        assert!(said.contains(&format!("system call {call} ({})", call.id())), "{said}");
+        let named = format!("system call {}, {call}({first:#x}, {second:#x}, ", call.id());
+        assert!(said.contains(&named), "{said}");
     }
 }
 
