@@ -11,7 +11,7 @@ use rangemap::RangeMap;
 
 use super::Inode;
 use crate::Result;
-use crate::memory::{Memory, overlap};
+use crate::memory::{Memory, PAGE, overlap};
 
 #[derive(Clone)]
 pub struct Mirror {
@@ -44,8 +44,14 @@ impl Mirror {
         Ok(())
     }
 
+    /// Copies the file to a mapping of zeros at `addresses`. Its holes stay untouched.
+    pub fn fill(&self, memory: &mut Memory, addresses: &Range<u64>) -> Result<()> {
+        let pages = self.inode.contents()?.written_pages(&self.offsets(addresses)?);
+        pages.into_iter().try_for_each(|page| self.refresh(memory, addresses, &(page..page + PAGE)))
+    }
+
     /// Copies the file to the mapping at `addresses`, within `wanted` offsets.
-    pub fn fill(
+    fn refresh(
         &self,
         memory: &mut Memory,
         addresses: &Range<u64>,
@@ -87,7 +93,7 @@ impl Mirrors {
 
     /// Brings a file's mirrors up to date with these offsets of it.
     pub fn refresh(&self, memory: &mut Memory, inode: &Inode, offsets: &Range<u64>) -> Result<()> {
-        self.of(inode).try_for_each(|(at, mirror)| mirror.fill(memory, at, offsets))
+        self.of(inode).try_for_each(|(at, mirror)| mirror.refresh(memory, at, offsets))
     }
 
     fn of(&self, inode: &Inode) -> impl Iterator<Item = (&Range<u64>, &Mirror)> {

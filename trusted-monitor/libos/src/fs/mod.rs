@@ -65,6 +65,8 @@ pub struct Place {
     pub directory: Node,
     pub name: Vec<u8>,
     pub node: Option<Node>,
+    /// The path ends in a slash.
+    pub wants_directory: bool,
 }
 
 pub struct FileSystem {
@@ -112,8 +114,12 @@ impl FileSystem {
     fn walk(&self, start: &Node, path: &[u8], follow: bool, links: &mut u32) -> Result<Place> {
         let start = if *path.first().ok_or(Errno::ENOENT)? == b'/' { &self.root } else { start };
         let wants_directory = path.ends_with(b"/");
-        let mut place =
-            Place { directory: start.clone(), name: b".".into(), node: Some(start.clone()) };
+        let mut place = Place {
+            directory: start.clone(),
+            name: b".".into(),
+            node: Some(start.clone()),
+            wants_directory,
+        };
         let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
         while let Some(name) = names.next() {
             place.directory = place.node.ok_or(Errno::ENOENT)?;

@@ -31,6 +31,12 @@ impl Contents {
         self.len
     }
 
+    /// The offsets of the pages among `offsets` that are not holes.
+    pub fn written_pages(&self, offsets: &Range<u64>) -> Vec<u64> {
+        let pages = self.pages.range(offsets.start / PAGE..).map(|(page, _)| page * PAGE);
+        pages.take_while(|&offset| offset < offsets.end).collect()
+    }
+
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {
         let len = self.len.saturating_sub(offset).min(buffer.len() as u64) as usize;
         for (page, within, part) in pieces(offset, len) {

@@ -71,7 +71,7 @@ impl Process {
     fn copy_in(&mut self, range: Range<u64>, mirror: &Mirror) -> Result<()> {
         self.mirrors.save(&self.memory, &mirror.inode, &WHOLE_FILE)?;
         self.memory.map(range.clone(), Region { origin: Origin::Copy, ..Region::DATA })?;
-        mirror.fill(&mut self.memory, &range, &WHOLE_FILE)
+        mirror.fill(&mut self.memory, &range)
     }
 
     pub(super) fn unmap(&mut self, address: u64, len: u64) -> Result {

@@ -174,6 +174,7 @@ impl Process {
 
             getpid | getpgrp | getpgid | getsid => Ok(self.pid),
             getuid | geteuid | getgid | getegid => Ok(USER_ID.into()),
+            getresuid | getresgid => [a, b, c].into_iter().try_fold(0, |_, to| self.memory.write(to, &USER_ID)),
             getrandom => self.fill_random(a, b),
             uname => self.name_system(a),
             sysinfo => self.describe_system(a),

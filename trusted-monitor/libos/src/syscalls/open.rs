@@ -55,6 +55,7 @@ impl Process {
         let has = |wanted| flags & wanted == wanted;
         let place = self.place(path, !has(O_NOFOLLOW) && !has(O_CREAT | O_EXCL))?;
         let node = match &place.node {
+            None if has(O_CREAT) && place.wants_directory => return Err(Errno::EISDIR),
             None if has(O_CREAT) => self.create(&place, Body::file(), mode & !self.files.umask)?,
             None => return Err(Errno::ENOENT),
             Some(_) if has(O_CREAT | O_EXCL) => return Err(Errno::EEXIST),

@@ -14,6 +14,8 @@ impl Process {
                 Ok(self.clock.monotonic())
             }
             CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID => Ok(self.clock.processor()),
+            // glibc makes a negative number of a process's or thread's identifier to name its clock.
+            _ if (clock as i32) < 0 => Ok(self.clock.processor()),
             _ => Err(Errno::EINVAL),
         }
     }
