@@ -106,8 +106,9 @@ def serialise(result: object) -> bytearray:
         # A lone surrogate has no UTF-8, and its backslash form is its JSON escape.
         return bytearray("".join(encode(result, 0)), "utf-8", "backslashreplace")
     except (TypeError, ValueError, RecursionError) as error:
-        open_containers.clear()
         raise Failure(f"the result is not JSON: {error}") from None
+    finally:
+        open_containers.clear()
 
 
 def wants_context(handler: "Any", name: str) -> bool:

@@ -13,6 +13,7 @@ use crate::stream::Stream;
 use crate::{Errno, Result};
 
 pub const MAX_DESCRIPTORS: u64 = 1024;
+pub const MAX_EVENT_COUNT: u64 = u64::MAX - 1;
 
 pub enum Object {
     Node {
@@ -69,7 +70,11 @@ impl OpenFile {
             Object::Node { .. } => POLLIN | POLLOUT,
             Object::Log => POLLOUT,
             Object::Stream(stream) => stream.events(),
-            Object::Event { count, .. } => POLLOUT | if count.get() > 0 { POLLIN } else { 0 },
+            Object::Event { count, .. } => match count.get() {
+                0 => POLLOUT,
+                MAX_EVENT_COUNT => POLLIN,
+                _ => POLLIN | POLLOUT,
+            },
             Object::Epoll(interests) => {
                 if interests.borrow().values().any(|it| ready(it) != 0) {
                     POLLIN

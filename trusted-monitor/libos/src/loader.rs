@@ -33,7 +33,7 @@ struct Mapped {
 }
 
 impl Process {
-    pub(crate) fn load_program(&mut self) -> Result<Context> {
+    pub(crate) fn load_program(&mut self, vdso: u64) -> Result<Context> {
         let stack = self.memory.find_room(STACK_SIZE)?;
         self.memory.map(stack.clone(), Region::DATA)?;
 
@@ -41,7 +41,8 @@ impl Process {
             self.map_elf(first_string(self.files.tree.arguments())?, Some(PROGRAM_BASE))?;
         self.memory.start_heap(program.end)?;
         let loader = program.interpreter.map(|path| self.map_elf(path, None)).transpose()?;
-        let rsp = self.build_stack(stack.end, &program, loader.as_ref().map_or(0, |it| it.bias))?;
+        let loader_base = loader.as_ref().map_or(0, |it| it.bias);
+        let rsp = self.build_stack(stack.end, &program, loader_base, vdso)?;
         Ok(Context::new(loader.unwrap_or(program).entry, rsp))
     }
 
@@ -97,7 +98,13 @@ impl Process {
     }
 
     /// Lays out the stack of the System V ABI, section 3.4.1, and returns its pointer.
-    fn build_stack(&mut self, mut top: u64, program: &Mapped, loader_base: u64) -> Result {
+    fn build_stack(
+        &mut self,
+        mut top: u64,
+        program: &Mapped,
+        loader_base: u64,
+        vdso: u64,
+    ) -> Result {
         let mut random = [0; 16];
         self.random.fill_bytes(&mut random);
         let mut push = |bytes: &[u8]| {
@@ -115,6 +122,7 @@ impl Process {
             (AT_PHNUM, program.header_count),
             (AT_ENTRY, program.entry),
             (AT_BASE, loader_base),
+            (AT_SYSINFO_EHDR, vdso),
             (AT_PAGESZ, PAGE),
             (AT_CLKTCK, CLOCK_TICKS_PER_SECOND),
             (AT_UID, USER_ID.into()),

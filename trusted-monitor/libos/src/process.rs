@@ -42,9 +42,10 @@ pub struct Process {
 
 impl Process {
     /// Loads the program of the image with these `contents`, and returns its first registers.
-    pub fn start(machine: Box<dyn Machine>, contents: &'static [u8]) -> (Self, Context) {
+    /// The program is told that its vDSO is at the address `vdso`.
+    pub fn start(machine: Box<dyn Machine>, contents: &'static [u8], vdso: u64) -> (Self, Context) {
         let mut process = Self::new(machine, contents);
-        match process.load_program() {
+        match process.load_program(vdso) {
             Ok(context) => (process, context),
             Err(errno) => process.exit(&format!("the zygote's program cannot be loaded: {errno}")),
         }

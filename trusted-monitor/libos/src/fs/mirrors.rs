@@ -46,7 +46,8 @@ impl Mirror {
 
     /// Copies the file to a mapping of zeros at `addresses`. Its holes stay untouched.
     pub fn fill(&self, memory: &mut Memory, addresses: &Range<u64>) -> Result<()> {
-        let pages = self.inode.contents()?.written_pages(&self.offsets(addresses)?);
+        let offsets = self.offsets(addresses)?;
+        let pages = self.inode.contents()?.written_pages(&offsets);
         pages.into_iter().try_for_each(|page| self.refresh(memory, addresses, &(page..page + PAGE)))
     }
 

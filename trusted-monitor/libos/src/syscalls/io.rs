@@ -9,7 +9,7 @@ use linux_raw_sys::general::{
 use rand_core::Rng;
 
 use crate::abi::Buffer;
-use crate::descriptors::Object;
+use crate::descriptors::{MAX_EVENT_COUNT, Object};
 use crate::fs::Node;
 use crate::{BLOCKED_RESTARTABLE, Errno, Process, Result};
 
@@ -79,8 +79,8 @@ impl Process {
             }
             Object::Stream(stream) => stream.write(bytes, blocking),
             Object::Event { count, .. } if buffer.len >= 8 => {
-                let sum = count.get().checked_add(self.memory.read(buffer.address)?);
-                sum.inspect(|&sum| count.set(sum)).map(|_| 8).ok_or(Errno::EAGAIN)
+                let sum = count.get().saturating_add(self.memory.read(buffer.address)?);
+                (sum <= MAX_EVENT_COUNT).then(|| count.set(sum)).map(|()| 8).ok_or(Errno::EAGAIN)
             }
             _ => Err(Errno::EINVAL),
         };

@@ -6,6 +6,7 @@ extern crate alloc;
 
 mod switch;
 mod trustlet;
+mod vdso;
 
 use alloc::boxed::Box;
 use core::panic::PanicInfo;
@@ -36,7 +37,8 @@ extern "C" fn main() -> ! {
     if !trustlet::call(Call::Map, [HEAP, HEAP_SIZE, READ | WRITE, ZEROS]) {
         Trustlet.exit("the monitor refused the library OS its heap");
     }
-    let (mut process, mut context) = Process::start(Box::new(Trustlet), trustlet::image());
+    let (mut process, mut context) =
+        Process::start(Box::new(Trustlet), trustlet::image(), vdso::address());
     loop {
         switch::run_until_system_call(&mut context);
         process.serve(&mut context);

@@ -23,6 +23,8 @@ global_asm!(
 
     // `syscall` lands on the binary's first byte, with RIP in RCX and the flags in R11.
     ".pushsection .text.first, \"ax\"",
+    ".globl system_call",
+    "system_call:",
     "mov [rip + program_rsp], rsp",
     "mov rsp, [rip + running_context]",
     "each_register store",
