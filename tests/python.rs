@@ -9,8 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
 use common::{Deployed, boot, succeeds, text};
-use hushfire_client::Status;
-use hushfire_client::zygote::{self, ZygoteError};
+use hushfire_client::{Status, zygote};
 
 const CHECKS: [&str; 9] = [
     "extensions",
@@ -24,63 +23,80 @@ const CHECKS: [&str; 9] = [
     "system",
 ];
 
-/// Runs every check and every import on each of these interpreters that is supported.
-fn works_on(kind: &str, interpreters: impl IntoIterator<Item = PathBuf>) {
-    let mut tested = 0;
-    for python in interpreters.into_iter().filter(|python| python.exists()) {
-        let zygote = match zygote::for_python(&python, |_| {}) {
-            Err(error @ ZygoteError::Unsupported { .. }) => {
-                eprintln!("skipped: {error}");
-                continue;
-            }
-            other => other.unwrap(),
-        };
-        eprintln!("testing {}", python.display());
-        let mut checks = Deployed::with_zygote(boot(), include_str!("python/checks.py"), &zygote);
-        for check in CHECKS {
-            let reply = checks.call(&format!("{check:?}"));
-            let (output, log) = (text(reply.output()), text(reply.log()));
-            assert_eq!(reply.status(), Status::Succeeded, "{check}: {output}\n{log}");
-            // Only the last one asks for something that is missing.
-            assert_eq!(log.is_empty(), check != "system", "{check}: {log}");
-        }
-
-        let source = include_str!("python/imports.py");
-        let names = |json: &str| serde_json::from_str::<BTreeSet<String>>(json).unwrap();
-        let native = names(&succeeds(Command::new(&python).args(["-I", "-S", "-B", "-c", source])));
-        let reply = Deployed::with_zygote(boot(), source, &zygote).call("null");
+/// Runs every check, and every import that works natively.
+fn works_on(python: &Path) {
+    let zygote = zygote::for_python(python, |_| {}).unwrap();
+    let mut checks = Deployed::with_zygote(boot(), include_str!("python/checks.py"), &zygote);
+    for check in CHECKS {
+        let reply = checks.call(&format!("{check:?}"));
         let (output, log) = (text(reply.output()), text(reply.log()));
-        assert_eq!(reply.status(), Status::Succeeded, "{output}\n{log}");
-        let missing: Vec<_> = native.difference(&names(&output)).cloned().collect();
-        assert!(native.len() > 400 && missing.is_empty(), "{missing:?}\n{log}");
-        tested += 1;
+        assert_eq!(reply.status(), Status::Succeeded, "{check}: {output}\n{log}");
+        // Only the last one asks for a system call that is missing.
+        assert_eq!(log.is_empty(), check != "system", "{check}: {log}");
     }
-    if tested == 0 {
-        eprintln!("skipped: this machine has no CPython 3.9 or later from {kind}");
+
+    let source = include_str!("python/imports.py");
+    let names = |json: &str| serde_json::from_str::<BTreeSet<String>>(json).unwrap();
+    let native = names(&succeeds(Command::new(python).args(["-I", "-S", "-B", "-c", source])));
+    let reply = Deployed::with_zygote(boot(), source, &zygote).call("null");
+    let (output, log) = (text(reply.output()), text(reply.log()));
+    assert_eq!(reply.status(), Status::Succeeded, "{output}\n{log}");
+    let missing: Vec<_> = native.difference(&names(&output)).cloned().collect();
+    assert!(native.len() > 400 && missing.is_empty(), "{missing:?}\n{log}");
+}
+
+fn default_python() -> PathBuf {
+    zygote::find_python(zygote::DEFAULT_PYTHON.as_ref()).unwrap()
+}
+
+#[test]
+fn the_default_python_works() {
+    works_on(&default_python());
+}
+
+/// Too slow for the lab, where `cargo xtask test` leaves them out.
+mod other_pythons {
+    use super::*;
+
+    fn all_work(origin: &str, candidates: impl IntoIterator<Item = PathBuf>) {
+        let mut tested = 0;
+        for candidate in candidates.into_iter().filter(|candidate| candidate.exists()) {
+            match zygote::find_python(&candidate) {
+                Ok(python) if python == default_python() => {}
+                Ok(python) => {
+                    eprintln!("testing {}", python.display());
+                    works_on(&python);
+                    tested += 1;
+                }
+                Err(error) => eprintln!("skipped: {error}"),
+            }
+        }
+        if tested == 0 {
+            eprintln!("skipped: {origin} has no CPython 3.9 or later besides the default");
+        }
     }
-}
 
-fn home() -> PathBuf {
-    env::home_dir().unwrap_or_default()
-}
+    fn in_home(path: &str) -> PathBuf {
+        env::home_dir().unwrap_or_default().join(path)
+    }
 
-#[test]
-fn the_systems_python_works() {
-    works_on("the system", ["/usr/bin/python3".into()]);
-}
+    #[test]
+    fn the_systems_works() {
+        all_work("the system", ["/usr/bin/python3".into()]);
+    }
 
-#[test]
-fn pyenvs_pythons_work() {
-    let root = env::var_os("PYENV_ROOT").map_or(home().join(".pyenv"), PathBuf::from);
-    let versions = fs::read_dir(root.join("versions")).into_iter().flatten().flatten();
-    works_on("pyenv", versions.map(|version| version.path().join("bin/python")));
-}
+    #[test]
+    fn pyenvs_work() {
+        let root = env::var_os("PYENV_ROOT").map_or(in_home(".pyenv"), PathBuf::from);
+        let versions = fs::read_dir(root.join("versions")).into_iter().flatten().flatten();
+        all_work("pyenv", versions.map(|version| version.path().join("bin/python")));
+    }
 
-#[test]
-fn condas_pythons_work() {
-    let environments =
-        fs::read_to_string(home().join(".conda/environments.txt")).unwrap_or_default();
-    works_on("conda", environments.lines().map(|prefix| Path::new(prefix).join("bin/python")));
+    #[test]
+    fn condas_work() {
+        let prefixes = fs::read_to_string(in_home(".conda/environments.txt")).unwrap_or_default();
+        all_work("conda", prefixes.lines().map(|prefix| Path::new(prefix).join("bin/python")));
+    }
 }
 
 /// The message of a call that has to fail, and its log.
@@ -164,6 +180,12 @@ fn each_ending_is_explained_and_keeps_what_was_printed() {
         assert!(message.contains(words), "{message}");
         assert_eq!(log, "outerr\n");
     }
+}
+
+#[test]
+fn a_buffered_stream_of_the_functions_own_is_flushed() {
+    let source = "import sys\ndef handler(event): sys.stdout = open(1, 'w'); print('kept')";
+    assert_eq!(text(Deployed::new(source).call("1").log()), "kept\n");
 }
 
 #[test]

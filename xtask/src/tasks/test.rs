@@ -61,5 +61,6 @@ fn in_lab(workspace: &Workspace) -> Result<()> {
             }
         }
     }
-    step::execute(&mut cargo)
+    eprintln!("Skipping every Python but the default: each would take minutes in the lab.");
+    step::execute(cargo.args(["--", "--skip", "other_pythons"]))
 }
