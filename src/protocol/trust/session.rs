@@ -8,6 +8,7 @@
 //! Both ends then hold the same [`Session`]. A call consumes it, and only that call's receipt gives
 //! it back, so neither end can use a number twice.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use ed25519_dalek::SigningKey;
@@ -104,7 +105,8 @@ impl Handshake {
 pub struct Session {
     id: SessionId,
     target: Target,
-    secret: Secret,
+    /// Boxed, so that moving the session in and out of a table leaves no copy there.
+    secret: Box<Secret>,
     next: u64,
     /// The running hash of the handshake and of every receipt since.
     history: Digest,
@@ -141,7 +143,7 @@ impl Session {
         let history = wire::hash("session transcript", welcome, &[]);
         let kdf = Hkdf::new(Some(&history), shared.as_bytes());
         let id = *envelope::expand(&kdf, &wire::labelled("session identifier", &()));
-        let secret = envelope::expand(&kdf, &wire::labelled("session secret", &()));
+        let secret = Box::new(envelope::expand(&kdf, &wire::labelled("session secret", &())));
         Ok(Self { id, target: welcome.target, secret, next: 0, history })
     }
 
@@ -168,7 +170,7 @@ impl Session {
             return Err(TrustError::OutOfTurn { expected: self.next, found: number });
         }
         let key = OneTimeKey::derive(&self.secret, &wire::labelled("session call", &number));
-        let reply_key = ReplyKey { secret: self.secret.clone(), context: self.history };
+        let reply_key = ReplyKey { secret: Secret::clone(&self.secret), context: self.history };
         Ok((key, Channel { target: self.target, history: Some(self.history), reply_key }))
     }
 
