@@ -57,7 +57,7 @@ pub enum TransportError {
     #[error("the connection to the host failed: {0}")]
     Connection(#[from] io::Error),
     /// The VMM's process is gone.
-    #[error("firecracker ended ({status}) {said}")]
+    #[error("firecracker ended unexpectedly ({status})\n{said}")]
     Ended {
         /// How it ended.
         status: ExitStatus,

@@ -11,7 +11,7 @@ use hushfire_client::{
 };
 use hushfire_protocol::Digest;
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
-use hushfire_sev::Vcek;
+use hushfire_sev::{Vcek, VcekError};
 use hushfire_vmm::input::{self, Input};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::IgnoredAny;
@@ -102,15 +102,15 @@ impl JobArgs {
     }
 
     fn root(&self) -> Result<Root, Failure> {
-        Ok(match &self.cert {
-            None if self.simulate => Root::Simulator,
-            None => Root::Amd(None),
-            Some(path) => {
-                let bytes = Input::new("certificate", path).read_small()?;
-                let vcek = Vcek::parse(&bytes, SystemTime::now());
-                Root::Amd(Some(vcek.map_err(|error| Failure::Trust(format!("{path:?}: {error}")))?))
-            }
-        })
+        let Some(path) = &self.cert else {
+            return Ok(if self.simulate { Root::Simulator } else { Root::Amd(None) });
+        };
+        let file = Input::new("certificate", path);
+        match Vcek::parse(&file.read_small()?, SystemTime::now()) {
+            Ok(vcek) => Ok(Root::Amd(Some(vcek))),
+            Err(error @ VcekError::Encoding) => Err(file.invalid(error).into()),
+            Err(error) => Err(Failure::Trust(format!("{path:?}: {error}"))),
+        }
     }
 }
 
