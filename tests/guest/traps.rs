@@ -27,9 +27,9 @@ enum Event {
     Exception(u8, Option<u32>),
 }
 
-/// Every vector, and every exception with and without an error code.
+/// Every vector, and every exception with and without an error code. AMD-V refuses exception 31.
 fn every_event() -> impl Iterator<Item = Event> {
-    let exceptions = (0..32).filter(|vector| !ONLY_AS_INTERRUPTS.contains(vector));
+    let exceptions = (0..31).filter(|vector| !ONLY_AS_INTERRUPTS.contains(vector));
     let exceptions =
         exceptions.flat_map(|it| [None, Some(ERROR_CODE)].map(|code| Event::Exception(it, code)));
     (0..=u8::MAX).map(Event::Interrupt).chain(exceptions)
