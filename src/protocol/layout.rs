@@ -70,8 +70,10 @@ pub const GUEST_REQUEST: u64 = STAGED_MANIFEST + PAGE;
 pub const GUEST_RESPONSE: u64 = GUEST_REQUEST + PAGE;
 /// The monitor's GHCB.
 pub const GHCB: u64 = GUEST_RESPONSE + PAGE;
-/// The [mailbox](crate::mailbox)'s header.
-pub const MAILBOX: u64 = GHCB + PAGE;
+/// The [mailbox](crate::mailbox)'s header from the host.
+pub const INCOMING: u64 = GHCB + PAGE;
+/// The mailbox's header from the monitor.
+pub const OUTGOING: u64 = INCOMING + 64;
 /// The mailbox's data, [`CHUNK_SIZE`](crate::mailbox::CHUNK_SIZE) bytes.
 pub const MAILBOX_DATA: u64 = STAGING - crate::mailbox::CHUNK_SIZE as u64;
 /// Where the host leaves the parts that the manifest lists.

@@ -53,7 +53,7 @@ pub enum Operation {
     Tidy,
 }
 
-/// What the host leaves in the mailbox, at [`layout::MAILBOX`](crate::layout::MAILBOX).
+/// What the host leaves in the mailbox, at [`layout::INCOMING`](crate::layout::INCOMING).
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Incoming {
@@ -83,7 +83,7 @@ pub enum Reason {
     Wait,
 }
 
-/// What the monitor leaves in the mailbox, at the same address.
+/// What the monitor leaves in the mailbox, at [`layout::OUTGOING`](crate::layout::OUTGOING).
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Outgoing {
@@ -95,4 +95,13 @@ pub struct Outgoing {
     pub len: u64,
     /// A zygote image's digest.
     pub zygote: Digest,
+    /// With a reply, nonzero if an [`Operation::Tidy`] would find something to do.
+    pub untidy: u64,
+}
+
+impl Outgoing {
+    /// A header that names no zygote and asks for no tidying.
+    pub const fn new(reason: Reason, offset: u64, len: u64) -> Self {
+        Self { reason, offset, len, zygote: [0; 32], untidy: 0 }
+    }
 }

@@ -134,16 +134,18 @@ pub fn print_and_reset_through_ghcb() -> &'static [u8] {
 
 /// After [`open_ghcb`], serves the mailbox. Each reply's length is the operation before its own.
 ///
-/// A request of two bytes runs until it has expired, and one of three halts the vCPU.
+/// A request of one byte leaves it untidy, one of two runs until it has expired, and one of three
+/// halts the vCPU.
 pub fn serve_mailbox() -> &'static [u8] {
     assemble!(
         "lea rsi, [rbx + 0x1000]",
         "mov edi, 0x48460010",
         "xor r12d, r12d",
         "2: mov eax, [rsi]",
-        "mov qword ptr [rsi], 1",
-        "mov qword ptr [rsi + 8], 0",
-        "mov [rsi + 16], r12",
+        "cmp qword ptr [rsi + 8], 1",
+        "mov qword ptr [rsi + 64], 1",
+        "mov [rsi + 80], r12",
+        "sete [rsi + 120]",
         "mov r12d, eax",
         "call rbp",
         "cmp qword ptr [rsi + 8], 2",

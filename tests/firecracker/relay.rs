@@ -48,11 +48,14 @@ fn each_route_is_its_operation() {
 }
 
 #[test]
-fn a_call_is_tidied_after_unless_a_request_waits() {
+fn a_call_is_tidied_after_if_the_monitor_asks_and_no_request_waits() {
     require_kvm!();
     let (_vmm, mut client) = start();
     client.ask("POST /monitor/calls", RETURN);
     assert_follows(client.ask("GET /monitor/attestation", ""), Operation::Tidy);
+
+    client.ask("POST /monitor/calls", "");
+    assert_follows(client.ask("GET /monitor/attestation", ""), Operation::Call);
 
     let call = format!("POST /monitor/calls HTTP/1.1\r\nContent-Length: 1\r\n\r\n{RETURN}");
     client.write(call.repeat(2)).read();

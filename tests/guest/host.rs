@@ -2,7 +2,7 @@
 
 use hushfire_client::{Message, Transport, TransportError};
 use hushfire_images::{MONITOR, VERIFIER};
-use hushfire_protocol::layout::{MAILBOX, SIMULATED_C_BIT};
+use hushfire_protocol::layout::{OUTGOING, SIMULATED_C_BIT};
 use hushfire_protocol::mailbox::{DOORBELL, Operation, Outgoing};
 use hushfire_sev::{ConfidentialVm, Exit, LaunchPlan, LaunchSpec, RunError, Settings, Vcpu};
 use hushfire_vmm::monitor::{MonitorVcpu, MonitorVm};
@@ -58,7 +58,7 @@ impl MonitorVcpu for Hooked {
                 }
                 exit @ Exit::PortWrite { port: DOORBELL, .. } => {
                     let mut bytes = [0; size_of::<Outgoing>()];
-                    self.vcpu.window().read(MAILBOX, &mut bytes).unwrap();
+                    self.vcpu.window().read(OUTGOING, &mut bytes).unwrap();
                     let outgoing = Outgoing::try_read_from_bytes(&bytes).unwrap();
                     (self.hook)(&mut self.vcpu, Moment::Rang(outgoing));
                     return Ok(exit);

@@ -92,7 +92,8 @@ fn the_monitor_the_nucleus_and_shared_memory_are_out_of_reach() {
         deployed.call(&format!(r#"["48b8{} {instruction}"]"#, hex::encode(address.to_le_bytes())))
     };
     let nucleus = layout::LARGE_PAGE.wrapping_neg();
-    let monitor = [layout::SECRETS, layout::MANIFEST, layout::IDENTITY_TABLES, nucleus, nucleus + 0x2000];
+    let monitor =
+        [layout::SECRETS, layout::MANIFEST, layout::IDENTITY_TABLES, nucleus, nucleus + 0x2000];
     let reads = monitor.into_iter().chain([layout::GHCB, layout::MAILBOX_DATA]);
     let writes = [trustlet::IMAGE, trustlet::LIBOS];
     for (address, instruction) in

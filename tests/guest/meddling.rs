@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use hushfire_client::{Status, Transport};
 use hushfire_protocol::ghcb::VALID_BITMAP;
-use hushfire_protocol::layout::{GHCB, MAILBOX, MAILBOX_DATA};
+use hushfire_protocol::layout::{GHCB, INCOMING, MAILBOX_DATA};
 use hushfire_protocol::mailbox::{CHUNK_SIZE, Incoming, Reason};
 
 use crate::boot::flip_bit;
@@ -125,7 +125,7 @@ fn nonsense_in_the_mailbox_is_refused() {
     ] {
         host.hook(move |vcpu, moment| {
             if let Moment::Answered = moment {
-                vcpu.window().write(MAILBOX + offset as u64, &value.to_le_bytes()).unwrap();
+                vcpu.window().write(INCOMING + offset as u64, &value.to_le_bytes()).unwrap();
             }
         });
         let error = host.evidence().unwrap_err().to_string();

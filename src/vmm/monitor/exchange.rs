@@ -78,6 +78,7 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
         if first.len > MAX_MESSAGE_SIZE as u64 {
             return Err(Fault::Protocol("its reply is larger than the limit"));
         }
+        self.vm.untidy = first.untidy != 0;
         let mut reply = vec![0; first.len as usize];
         for (index, chunk) in reply.chunks_mut(CHUNK_SIZE).enumerate() {
             let Outgoing { reason, offset, len, .. } =

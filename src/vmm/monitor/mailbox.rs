@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use hushfire_protocol::layout::{MAILBOX, MAILBOX_DATA};
+use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING};
 use hushfire_protocol::mailbox::{CHUNK_SIZE, Incoming, Outgoing};
 use vm_memory::VolatileSlice;
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -16,20 +16,17 @@ pub struct Mailbox<'a>(pub &'a dyn MonitorVcpu);
 
 impl<'a> Mailbox<'a> {
     pub fn post(self, incoming: &Incoming) -> Result<(), Fault> {
-        self.write(MAILBOX, incoming.as_bytes())
+        self.write(INCOMING, incoming.as_bytes())
     }
 
     /// Sets [`Incoming::expired`] alone, which is safe wherever the guest was interrupted.
     pub fn mark_expired(self) -> Result<(), Fault> {
-        self.write(MAILBOX + EXPIRED as u64, 1u32.as_bytes())
+        self.write(INCOMING + EXPIRED as u64, 1u32.as_bytes())
     }
 
     pub fn collect(self) -> Result<Outgoing, Fault> {
         let mut bytes = [0; size_of::<Outgoing>()];
-        self.slice(MAILBOX, bytes.len())?.copy_to(&mut bytes);
-        // The mark shares its place with the reason's upper half, and may have been set between
-        // the guest's writing this and its ringing.
-        bytes[EXPIRED..][..size_of::<u32>()].fill(0);
+        self.slice(OUTGOING, bytes.len())?.copy_to(&mut bytes);
         Outgoing::try_read_from_bytes(&bytes).map_err(|_| Fault::Protocol("its reason is unknown"))
     }
 

@@ -70,6 +70,7 @@ pub struct MonitorVm<V = hushfire_sev::Vcpu> {
     tsc_khz: u64,
     zygotes: Zygotes,
     grace: Duration,
+    untidy: bool,
     stopped: Option<Arc<Fault>>,
 }
 
@@ -77,8 +78,14 @@ impl<V: MonitorVcpu> MonitorVm<V> {
     /// Runs a newly launched VM's first vCPU through the verifier, until the monitor is ready.
     pub fn boot(vcpu: V) -> Result<Self, Error> {
         let tsc_khz = vcpu.tsc_khz().into();
-        let mut vm =
-            Self { vcpu, tsc_khz, zygotes: Zygotes::default(), grace: GRACE, stopped: None };
+        let mut vm = Self {
+            vcpu,
+            tsc_khz,
+            zygotes: Zygotes::default(),
+            grace: GRACE,
+            untidy: false,
+            stopped: None,
+        };
         vm.exchange(None, &[], DEFAULT_TIMEOUT)?;
         Ok(vm)
     }
@@ -104,6 +111,14 @@ impl<V: MonitorVcpu> MonitorVm<V> {
             self.zygotes.replace(digest, displaced);
         }
         loaded.map(drop)
+    }
+
+    /// Lets the monitor reset its used trustlets, if it has any.
+    pub fn tidy(&mut self) -> Result<(), Error> {
+        if self.untidy {
+            self.request(Operation::Tidy, &[], DEFAULT_TIMEOUT)?;
+        }
+        Ok(())
     }
 
     /// The vCPU, between requests.

@@ -4,9 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hushfire_protocol::mailbox::Operation;
-
-use super::{DEFAULT_TIMEOUT, Error, MonitorVm};
+use super::{Error, MonitorVm};
 use crate::ending::Ending;
 
 pub struct SharedMonitor {
@@ -38,8 +36,8 @@ impl SharedMonitor {
     /// Lets the monitor reset its used trustlets, unless that would keep a request waiting.
     pub fn tidy_if_idle(&self) {
         if self.users.load(Relaxed) == 0 {
-            match self.with(|vm| vm.request(Operation::Tidy, &[], DEFAULT_TIMEOUT)) {
-                Ok(_) | Err(Error::Stopped(_)) => {}
+            match self.with(MonitorVm::tidy) {
+                Ok(()) | Err(Error::Stopped(_)) => {}
                 Err(error) => log::warn!("The monitor did not tidy: {error}"),
             }
         }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::Instant;
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::layout::{MAILBOX, MAILBOX_DATA, STAGING};
+use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING, STAGING};
 use hushfire_protocol::mailbox::{
     CHUNK_SIZE, DEADLINE_VECTOR, DOORBELL, Incoming, Outgoing, Reason,
 };
@@ -58,7 +58,7 @@ impl MonitorVcpu for Guest {
 impl Guest {
     fn incoming(&self) -> Incoming {
         let mut incoming = Incoming::new_zeroed();
-        self.shared(MAILBOX, size_of::<Incoming>()).unwrap().copy_to(incoming.as_mut_bytes());
+        self.shared(INCOMING, size_of::<Incoming>()).unwrap().copy_to(incoming.as_mut_bytes());
         incoming
     }
 
@@ -73,13 +73,12 @@ impl Guest {
     }
 
     fn ring_with(&self, header: &[u8]) -> Exit {
-        self.write(MAILBOX, header);
+        self.write(OUTGOING, header);
         Exit::PortWrite { port: DOORBELL, value: 0 }
     }
 
     fn ring(&self, reason: Reason, offset: usize, len: usize) -> Exit {
-        let (offset, len) = (offset as u64, len as u64);
-        self.ring_with(Outgoing { reason, offset, len, zygote: [0; 32] }.as_bytes())
+        self.ring_with(Outgoing::new(reason, offset as u64, len as u64).as_bytes())
     }
 
     fn say(&self, reason: Reason, bytes: &[u8]) -> Exit {
@@ -88,8 +87,8 @@ impl Guest {
     }
 
     fn need_blocks(&self, zygote: Digest, offset: u64, len: usize) -> Exit {
-        let reason = Reason::NeedBlocks;
-        self.ring_with(Outgoing { reason, offset, len: len as u64, zygote }.as_bytes())
+        let header = Outgoing::new(Reason::NeedBlocks, offset, len as u64);
+        self.ring_with(Outgoing { zygote, ..header }.as_bytes())
     }
 }
 
@@ -106,7 +105,7 @@ fn is_signalled_within(time: Duration) -> bool {
 
 impl MonitorVm<Guest> {
     fn booted() -> Self {
-        let mailbox = (GuestAddress(MAILBOX), (STAGING - MAILBOX) as usize);
+        let mailbox = (GuestAddress(INCOMING), (STAGING - INCOMING) as usize);
         let window = GuestMemoryMmap::from_ranges(&[mailbox]).unwrap();
         let ready: Step = Box::new(|guest| guest.say(Reason::Reply, &[]));
         Self::boot(Guest { window, script: [ready].into(), wants_window: false, injected: vec![] })

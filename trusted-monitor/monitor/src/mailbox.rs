@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::ghcb::exit::{PORT_IO, write_byte_to};
-use hushfire_protocol::layout::{MAILBOX, MAILBOX_DATA};
+use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING};
 use hushfire_protocol::mailbox::{
     CHUNK_SIZE, DOORBELL, Incoming, MAX_MESSAGE_SIZE, Operation, Outgoing, Reason,
 };
@@ -51,7 +51,7 @@ pub fn receive(machine: &mut impl Machine) -> Result<Request, Error> {
     let mut body = memory::zeros(len as usize)?;
     for (index, chunk) in body.chunks_mut(CHUNK_SIZE).enumerate() {
         if index > 0 {
-            ring(machine, Reason::NeedChunk, (index * CHUNK_SIZE) as u64, len, Digest::default());
+            ring(machine, Outgoing::new(Reason::NeedChunk, (index * CHUNK_SIZE) as u64, len));
         }
         machine.read_shared(MAILBOX_DATA, chunk);
     }
@@ -59,10 +59,11 @@ pub fn receive(machine: &mut impl Machine) -> Result<Request, Error> {
 }
 
 /// Sends a reply, and returns when the host has left its next request.
-pub fn reply(machine: &mut impl Machine, reply: &[u8]) {
+pub fn reply(machine: &mut impl Machine, reply: &[u8], untidy: bool) {
     for offset in (0..reply.len().max(1)).step_by(CHUNK_SIZE) {
         machine.write_shared(MAILBOX_DATA, &reply[offset..reply.len().min(offset + CHUNK_SIZE)]);
-        ring(machine, Reason::Reply, offset as u64, reply.len() as u64, Digest::default());
+        let header = Outgoing::new(Reason::Reply, offset as u64, reply.len() as u64);
+        ring(machine, Outgoing { untidy: untidy.into(), ..header });
     }
 }
 
@@ -70,17 +71,17 @@ pub fn reply(machine: &mut impl Machine, reply: &[u8]) {
 pub fn refuse(machine: &mut impl Machine, reason: &str) {
     let reason = &reason[..reason.floor_char_boundary(CHUNK_SIZE)];
     machine.write_shared(MAILBOX_DATA, reason.as_bytes());
-    ring(machine, Reason::Refusal, 0, reason.len() as u64, Digest::default());
+    ring(machine, Outgoing::new(Reason::Refusal, 0, reason.len() as u64));
 }
 
 /// Asks for part of a zygote image's file, which the host should leave at [`MAILBOX_DATA`].
 pub fn ask_for_blocks(machine: &mut impl Machine, zygote: Digest, offset: u64, len: usize) {
-    ring(machine, Reason::NeedBlocks, offset, len as u64, zygote);
+    ring(machine, Outgoing { zygote, ..Outgoing::new(Reason::NeedBlocks, offset, len as u64) });
 }
 
 /// Gives up the vCPU for a while.
 pub fn wait(machine: &mut impl Machine, nanoseconds: u64) {
-    ring(machine, Reason::Wait, 0, nanoseconds, Digest::default());
+    ring(machine, Outgoing::new(Reason::Wait, 0, nanoseconds));
 }
 
 /// Whether the host says that the request is past its deadline.
@@ -90,11 +91,11 @@ pub fn expired(machine: &impl Machine) -> bool {
 
 fn incoming(machine: &impl Machine) -> Incoming {
     let mut incoming = Incoming::new_zeroed();
-    machine.read_shared(MAILBOX, incoming.as_mut_bytes());
+    machine.read_shared(INCOMING, incoming.as_mut_bytes());
     incoming
 }
 
-fn ring(machine: &mut impl Machine, reason: Reason, offset: u64, len: u64, zygote: Digest) {
-    machine.write_shared(MAILBOX, Outgoing { reason, offset, len, zygote }.as_bytes());
+fn ring(machine: &mut impl Machine, header: Outgoing) {
+    machine.write_shared(OUTGOING, header.as_bytes());
     while ghcb::exit(machine, PORT_IO, [write_byte_to(DOORBELL), 0]).is_err() {}
 }

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::convert::Infallible;
 
 use hushfire_protocol::cpuid::CpuidPage;
-use hushfire_protocol::layout::{MAILBOX, MAILBOX_DATA, STAGING, WINDOW};
+use hushfire_protocol::layout::{MAILBOX_DATA, OUTGOING, STAGING, WINDOW};
 use hushfire_protocol::mailbox::{Outgoing, Reason};
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
 use rand_core::{TryCryptoRng, TryRng};
@@ -102,9 +102,8 @@ impl Machine for Mock {
         if let Some(exit) = self.exits.pop_front() {
             return exit(&mut self.window);
         }
-        let header_bytes = self.window.at(MAILBOX, size_of::<Outgoing>());
-        let asked = Outgoing::try_read_from_bytes(header_bytes).unwrap();
-        header_bytes.fill(0);
+        let asked = self.window.at(OUTGOING, size_of::<Outgoing>());
+        let asked = Outgoing::try_read_from_bytes(asked).unwrap();
         if asked.reason == Reason::NeedBlocks {
             let start = (asked.offset - header().block_offset(0)) as usize;
             let blocks = &self.contents[start..][..asked.len as usize];

@@ -80,7 +80,7 @@ impl<M: Machine> Monitor<M> {
         let mut answer = Ok(Vec::new());
         loop {
             match answer {
-                Ok(reply) => mailbox::reply(&mut self.machine, &{ reply }),
+                Ok(reply) => mailbox::reply(&mut self.machine, &{ reply }, self.untidy.is_some()),
                 Err(refusal) => mailbox::refuse(&mut self.machine, &Refusal::to_string(&refusal)),
             }
             answer = self.answer();

@@ -1,6 +1,6 @@
 //! Small guests, written in assembly and launched in the verifier's place.
 
-use hushfire_protocol::layout::{MAILBOX, SIMULATED_C_BIT};
+use hushfire_protocol::layout::{INCOMING, SIMULATED_C_BIT};
 use hushfire_sev::{ConfidentialVm, LaunchDigest, LaunchPlan, LaunchSpec, Settings, Vcpu};
 use kvm_ioctls::Kvm;
 use zerocopy::{FromBytes, IntoBytes};
@@ -73,7 +73,7 @@ impl Guest {
     /// What the guest has left at `OUTPUT`.
     pub fn output<T: FromBytes + IntoBytes>(&self) -> T {
         let mut value = T::new_zeroed();
-        self.vm.window().read(MAILBOX, value.as_mut_bytes()).unwrap();
+        self.vm.window().read(INCOMING, value.as_mut_bytes()).unwrap();
         value
     }
 }

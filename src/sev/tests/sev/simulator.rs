@@ -1,6 +1,6 @@
 //! What the simulator does for a guest that keeps the rules.
 
-use hushfire_protocol::layout::{self, GIB, MAILBOX, STAGED_MANIFEST, WINDOW};
+use hushfire_protocol::layout::{self, GIB, INCOMING, STAGED_MANIFEST, WINDOW};
 use hushfire_protocol::mailbox::DEADLINE_VECTOR;
 use hushfire_protocol::stop::Stop;
 use hushfire_protocol::validate_loop;
@@ -146,7 +146,7 @@ fn a_termination_names_its_cause() {
         (0x02_1100, "reason 2 of set 1"),
     ] {
         let mut guest = launch!(code, |spec, _| spec.initrd = Some(b"initrd"));
-        guest.vm.window().write(MAILBOX, &request.to_le_bytes()).unwrap();
+        guest.vm.window().write(INCOMING, &request.to_le_bytes()).unwrap();
         let error = guest.vcpu.run().unwrap_err();
         assert_eq!(error.to_string(), format!("the guest ended the VM: {cause}"));
     }
@@ -226,8 +226,8 @@ fn the_host_reaches_the_window_and_nothing_else() {
     assert_eq!(u64::from_le_bytes(bytes), layout::MONITOR_LOAD_ADDRESS + 0x200);
     assert_eq!(window.range(), WINDOW.start..WINDOW.start + 4 * MIB);
     window.write(window.range().end - 8, &bytes).unwrap();
-    window.write(MAILBOX, &[]).unwrap();
-    window.read(MAILBOX, &mut []).unwrap();
+    window.write(INCOMING, &[]).unwrap();
+    window.read(INCOMING, &mut []).unwrap();
     for address in [0, layout::SECRETS, WINDOW.start - 1, window.range().end - 7, u64::MAX] {
         assert!(window.read(address, &mut bytes).is_err(), "{address:#x}");
         assert!(window.write(address, &bytes).is_err(), "{address:#x}");

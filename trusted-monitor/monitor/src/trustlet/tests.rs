@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use hushfire_protocol::PAGE_SIZE;
-use hushfire_protocol::layout::MAILBOX;
+use hushfire_protocol::layout::INCOMING;
 use hushfire_protocol::mailbox::Incoming;
 use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, EXECUTE, READ, REFUSED, WRITE};
 use zerocopy::FromZeros;
@@ -89,7 +89,7 @@ fn a_deadline_ends_a_sleep_without_waking_the_function() {
     let mut mock = Mock::new();
     mock.exits.push_back(Box::new(|window| {
         let incoming = Incoming { expired: 1, ..Incoming::new_zeroed() };
-        window.at(MAILBOX, size_of::<Incoming>()).copy_from_slice(incoming.as_bytes());
+        window.at(INCOMING, size_of::<Incoming>()).copy_from_slice(incoming.as_bytes());
     }));
     let stepped = step(&mut mock, [call(Call::Wait as u64, [u64::MAX, 0, 0])]);
     assert_eq!(stepped.result, Err(Abort::Deadline.into()));
