@@ -68,11 +68,11 @@ mod other_pythons {
                     works_on(&python);
                     tested += 1;
                 }
-                Err(error) => eprintln!("skipped: {error}"),
+                Err(error) => common::skip(error),
             }
         }
         if tested == 0 {
-            eprintln!("skipped: {origin} has no CPython 3.9 or later besides the default");
+            common::skip(format!("{origin} has no CPython 3.9 or later besides the default"));
         }
     }
 

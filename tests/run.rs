@@ -148,7 +148,7 @@ fn bad_usage_is_refused_before_anything_boots() {
 #[test]
 fn without_snp_nothing_falls_back_to_simulation() {
     if hushfire_host::has_snp() {
-        return eprintln!("skipped: this host has SEV-SNP");
+        return common::skip("this host has SEV-SNP");
     }
     let hello = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello.py");
     fails(&mut hushfire(["run", hello]), 3, &["SNP", "--simulate"]);

@@ -2,6 +2,8 @@
 #![allow(dead_code)]
 
 use std::ffi::OsStr;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -122,6 +124,11 @@ pub fn fails(command: &mut Command, code: i32, words: &[&str]) {
     for word in words {
         assert!(said.contains(word), "{word:?} is not in:\n{said}");
     }
+}
+
+/// Says why a test is skipped. Unlike `eprintln!`, this is shown when the test passes.
+pub fn skip(why: impl Display) {
+    io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
 /// Bytes as text, for assertions.

@@ -1,6 +1,5 @@
 //! A host that injects interrupts and exceptions. It may stop a call or the VM, and nothing more.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use hushfire_client::Status;
@@ -70,9 +69,7 @@ fn skipped() -> bool {
     let standard =
         ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
     if !standard {
-        // Unlike `eprintln!`, this is shown when the test passes.
-        let notice = b"skipped: events are injected only in the lab or on real KVM\n";
-        io::stderr().write_all(notice).unwrap();
+        crate::common::skip("events are injected only in the lab or on real KVM");
     }
     !standard
 }

@@ -33,10 +33,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
 }
 
 fn cargo_test(workspace: &Workspace, arguments: &str) -> Command {
-    let mut cargo = workspace.cargo(&format!("test --workspace --no-fail-fast {arguments}"));
-    // A test that skips itself passes, and its reason has to be seen.
-    cargo.env("RUST_TEST_NOCAPTURE", "1");
-    cargo
+    workspace.cargo(&format!("test --workspace --no-fail-fast {arguments}"))
 }
 
 fn without_kvm(workspace: &Workspace) -> Result<()> {
