@@ -51,3 +51,11 @@ impl CpuidPage {
         self.get(7, 0)[1] & 1 << 29 != 0
     }
 }
+
+/// A register with these bits set.
+pub const fn bits(positions: &[u32]) -> u32 {
+    match positions {
+        [] => 0,
+        [first, rest @ ..] => 1 << *first | bits(rest),
+    }
+}

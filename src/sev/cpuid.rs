@@ -5,7 +5,7 @@
 
 use std::arch::x86_64::__cpuid_count;
 
-use hushfire_protocol::cpuid::{CpuidPage, Leaf};
+use hushfire_protocol::cpuid::{CpuidPage, Leaf, bits};
 use hushfire_protocol::layout::XCR0;
 use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 use zerocopy::FromZeros;
@@ -22,7 +22,9 @@ pub const ENCRYPTION: u32 = 0x8000_001f;
 
 const ALL: u32 = u32::MAX;
 /// The legacy area, the XSAVE header and the upper halves of the AVX registers.
-const XSAVE_SIZE: u32 = 512 + 64 + 256;
+const XSAVE_SIZE: u32 = X87_SIZE + 256;
+/// The legacy area and the header.
+const X87_SIZE: u32 = 512 + 64;
 const HYPERVISOR: u32 = 1 << 31;
 /// SEV, SEV-ES and SEV-SNP.
 const SNP: u32 = bits(&[1, 3, 4]);
@@ -54,18 +56,12 @@ const PASSED_ON: [(u32, u32, [u32; 4]); 12] = [
     (AMD_CACHES, 4, [0x3ff, ALL, ALL, ALL]),
 ];
 
-const fn bits(positions: &[u32]) -> u32 {
-    match positions {
-        [] => 0,
-        [first, rest @ ..] => 1 << *first | bits(rest),
-    }
-}
-
 /// The CPUID page for a guest on this processor, whose C-bit is at `c_bit`.
 pub fn page(c_bit: u8) -> CpuidPage {
     let mut page = CpuidPage::new_zeroed();
     let mut add = |leaf, subleaf, output| {
-        let xcr0 = if leaf == XSAVE && subleaf < 2 { XCR0 } else { 0 };
+        // Linux takes these two only with sizes for x87 alone, and adds the other states itself.
+        let xcr0 = if leaf == XSAVE && subleaf < 2 { 1 } else { 0 };
         page.leaves[page.count as usize] =
             Leaf { leaf, subleaf, xcr0, output, ..Leaf::new_zeroed() };
         page.count += 1;
@@ -86,10 +82,10 @@ pub fn page(c_bit: u8) -> CpuidPage {
             add(leaf, subleaf, output);
         }
     }
-    add(XSAVE, 0, [XCR0 as u32, XSAVE_SIZE, XSAVE_SIZE, 0]);
+    add(XSAVE, 0, [XCR0 as u32, X87_SIZE, XSAVE_SIZE, 0]);
     // XSAVEOPT and XSAVEC.
-    add(XSAVE, 1, [host(XSAVE, 1)[0] & 0b11, XSAVE_SIZE, 0, 0]);
-    add(XSAVE, 2, [256, 512 + 64, 0, 0]);
+    add(XSAVE, 1, [host(XSAVE, 1)[0] & 0b11, X87_SIZE, 0, 0]);
+    add(XSAVE, 2, [256, X87_SIZE, 0, 0]);
     add(EXTENDED, 0, [ENCRYPTION, 0, 0, 0]);
     add(ADDRESS_SIZES, 0, [host(ADDRESS_SIZES, 0)[0] & 0xffff, 0, 0, 0]);
     add(ENCRYPTION, 0, [SNP, c_bit.into(), 0, 0]);

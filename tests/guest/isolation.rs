@@ -95,15 +95,17 @@ fn the_monitor_the_nucleus_and_shared_memory_are_out_of_reach() {
     let monitor =
         [layout::SECRETS, layout::MANIFEST, layout::IDENTITY_TABLES, nucleus, nucleus + 0x2000];
     let reads = monitor.into_iter().chain([layout::GHCB, layout::MAILBOX_DATA]);
-    let writes = [trustlet::IMAGE, trustlet::LIBOS];
-    for (address, instruction) in
-        reads.map(|at| (at, "488b00")).chain(writes.map(|at| (at, "8800")))
-    {
-        let reply = touch(address, instruction);
+    for address in reads {
+        let reply = touch(address, "488b00");
         let expected = format!("segmentation fault at address {address:#x}");
         assert_eq!((reply.status(), text(reply.output())), (Status::Crashed, expected));
     }
-    assert_eq!(touch(trustlet::IMAGE, "488b00").status(), Status::Succeeded);
+    for read_only in [trustlet::IMAGE, trustlet::LIBOS] {
+        assert_eq!(touch(read_only, "488b00").status(), Status::Succeeded);
+        let reply = touch(read_only, "8800");
+        assert_eq!(reply.status(), Status::Aborted);
+        assert!(text(reply.output()).contains(&format!("fault at address {read_only:#x}")));
+    }
 }
 
 #[test]

@@ -154,11 +154,12 @@ impl<'a> Call<'a> {
             Route::InSession { id, number } => {
                 let (mut key, channel) = sessions.get(&id)?.turn(number)?;
                 let (preamble, input) = wire::decode_prefix(envelope.open(&mut key)?)?;
-                // From here the call counts as run: the session returns only with its next number.
-                (preamble, input, channel, Some(sessions.take(&id)?))
+                (preamble, input, channel, Some(id))
             }
         };
         let pending = preamble.pending(input, channel)?;
+        // From here the call counts as run: the session returns only with its next number.
+        let session = session.map(|id| sessions.take(&id)).transpose()?;
         Ok(Self {
             target: pending.subject.target,
             session: session.as_ref().map(Session::id),

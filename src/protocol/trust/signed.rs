@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 
-use coset::cbor::{Value, de};
 use coset::{CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, iana};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::de::DeserializeOwned;
@@ -10,8 +9,10 @@ use serde::de::DeserializeOwned;
 use super::wire::{self, Format};
 use super::{Result, TrustError};
 
-/// The tag and the array nest, and so does the empty map inside them.
-const MAX_DEPTH: usize = 3;
+/// Where the payload's CBOR head is: after the tag, the array's head and the two headers.
+const PAYLOAD_HEAD: usize = 7;
+/// The signature ends the message, after a head of two bytes.
+const SIGNATURE_TAIL: usize = 2 + Signature::BYTE_SIZE;
 
 /// A value that is signed.
 pub trait Signable: Format + DeserializeOwned {
@@ -46,15 +47,18 @@ pub fn verifying_key(bytes: &[u8; 32]) -> Result<VerifyingKey> {
     VerifyingKey::from_bytes(bytes).or(Err(TrustError::BadKey))
 }
 
-/// Takes the payload and signature, and demands that the rest is what [`sign`] writes. A full COSE
-/// parser would follow nested headers as deep as the sender likes.
+/// Takes the payload and signature by position, and demands that the rest is what [`sign`] writes.
+/// A CBOR parser would build as large and deep a tree as the sender likes, before any check.
 fn parse(bytes: &[u8]) -> Option<CoseSign1> {
-    let value: Value = de::from_reader_with_recursion_limit(bytes, MAX_DEPTH).ok()?;
-    let items = value.into_tag().ok()?.1.into_array().ok()?;
-    let [_, _, Value::Bytes(payload), Value::Bytes(signature)] = &items[..] else {
-        return None;
+    let (front, tail) = bytes.split_last_chunk::<SIGNATURE_TAIL>()?;
+    let payload = match front.get(PAYLOAD_HEAD..)? {
+        // A byte string's head is followed by 0, 1 or 2 bytes of length (RFC 8949, section 3).
+        [0x40..=0x57, payload @ ..] | [0x58, _, payload @ ..] | [0x59, _, _, payload @ ..] => {
+            payload
+        }
+        _ => return None,
     };
-    let signed = unsigned(payload.clone()).signature(signature.clone()).build();
+    let signed = unsigned(payload.to_vec()).signature(tail[2..].to_vec()).build();
     (to_bytes(signed.clone()) == bytes).then_some(signed)
 }
 

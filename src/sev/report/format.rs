@@ -37,7 +37,10 @@ pub struct Fields {
     pub reported_tcb: [u8; 8],
     pub processor: [u8; 24],
     pub chip_id: [u8; 64],
-    pub firmware_versions: [u8; 192],
+    pub committed_tcb_and_versions: [u8; 16],
+    /// The TCB at the time of the launch.
+    pub launch_tcb: [u8; 8],
+    pub later_fields: [u8; 168],
     /// R and S, each little-endian in 72 bytes, then zeros.
     pub signature: [u8; 512],
 }

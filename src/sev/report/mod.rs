@@ -96,9 +96,9 @@ impl Report {
     /// Checks that `signer` made this report, for a confidential VM that is as `expected`.
     pub fn verify(&self, expected: &Expected, signer: Signer) -> Result<(), ReportError> {
         let fields = &self.0;
-        let tcb = self.check_signer(signer)?;
-        if !tcb.meets(expected.tcb_floor) {
-            return Err(ReportError::BelowFloor { found: tcb, floor: expected.tcb_floor });
+        let floor = expected.tcb_floor;
+        if let Some(found) = self.check_signer(signer)?.into_iter().find(|tcb| !tcb.meets(floor)) {
+            return Err(ReportError::BelowFloor { found, floor });
         }
         check_confidential(fields.policy)?;
         if fields.vmpl != 0 {
@@ -113,14 +113,16 @@ impl Report {
         Ok(())
     }
 
-    /// Checks who signed the report, and gives the TCB that they vouch for.
-    fn check_signer(&self, signer: Signer) -> Result<Tcb, ReportError> {
+    /// Checks who signed the report, and gives the TCBs that they vouch for.
+    ///
+    /// The one at launch counts too, since a host can update weak firmware after exploiting it.
+    fn check_signer(&self, signer: Signer) -> Result<[Tcb; 2], ReportError> {
         match (signer, self.is_simulated()) {
             (Signer::Chip(_), true) => Err(ReportError::Simulated),
             (Signer::Simulator, false) => Err(ReportError::NotSimulated),
             (Signer::Simulator, true) => {
                 self.check_signature(&simulated::verifying_key())?;
-                Ok(Tcb::default())
+                Ok(Default::default())
             }
             (Signer::Chip(vcek), false) => {
                 let key_kind = self.0.key_info >> 2 & 0b111;
@@ -135,7 +137,7 @@ impl Report {
                     return Err(ReportError::OtherTcb { report: tcb, vcek: vcek.tcb });
                 }
                 self.check_signature(&vcek.key)?;
-                Ok(tcb)
+                Ok([tcb, Tcb::decode(self.0.launch_tcb, vcek.product)])
             }
         }
     }

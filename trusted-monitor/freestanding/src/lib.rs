@@ -3,6 +3,8 @@
 //! Guest code is built for the ordinary Linux target, whose `core` leaves these functions to libc.
 //! Each has a section of its own, so that an image holds only those it calls.
 #![no_std]
+// In a test harness, these would clash with the real ones.
+#![cfg(not(test))]
 
 use core::arch::global_asm;
 
@@ -65,18 +67,11 @@ function!("strlen" =>
 // The precompiled `alloc` refers to these, but a panic never unwinds.
 function!("rust_eh_personality", "_Unwind_Resume" => "ud2");
 
-/// The CPUID page.
+/// Whether the CPUID page lists the SHA extensions. The stand-in `cpufeatures` crate links to this.
 ///
-/// # Safety
-/// The page must be mapped at its own address, as it is for the verifier and the monitor.
-pub unsafe fn cpuid_page() -> &'static CpuidPage {
-    // SAFETY: the page is mapped, private and never written, and any bytes are a `CpuidPage`.
-    unsafe { &*(layout::CPUID as *const CpuidPage) }
-}
-
-/// Answers the stand-in `cpufeatures` crate.
+/// It is for the verifier and the monitor. Elsewhere the page is not mapped, and this faults.
 #[unsafe(no_mangle)]
-fn cpuid_page_has_sha() -> bool {
-    // SAFETY: only the verifier and the monitor link SHA-256.
-    unsafe { cpuid_page() }.has_sha()
+pub fn cpuid_page_has_sha() -> bool {
+    // SAFETY: the page is private and never written, and any bytes are a `CpuidPage`.
+    unsafe { &*(layout::CPUID as *const CpuidPage) }.has_sha()
 }

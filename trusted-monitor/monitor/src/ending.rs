@@ -16,6 +16,12 @@ pub enum Abort {
     /// The host gave wrong bytes for this block of the zygote image.
     #[error("block {0} of the zygote image is missing or does not match its hash")]
     Block(usize),
+    /// An access to a mapped page faulted. The host can cause that too, by moving the page.
+    #[error(
+        "it was stopped by a fault at address {0} that the monitor cannot confirm, such as a write \
+         to read-only memory or a jump into data"
+    )]
+    Access(UserAddress),
     /// A trap that neither the page tables nor the instruction explain.
     #[error(
         "it was stopped at {0} by an exception or an interrupt that the monitor cannot confirm"
@@ -26,7 +32,7 @@ pub enum Abort {
 /// Why a trustlet cannot go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Ending {
-    /// Its own page tables forbid what it did.
+    /// It used an address that it has not mapped, or had the monitor write where it cannot.
     #[error("segmentation fault at address {0}")]
     Segfault(UserAddress),
     /// It may not be to blame.

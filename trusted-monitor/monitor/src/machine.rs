@@ -1,6 +1,5 @@
 //! What the monitor needs from the machine under it. Tests stand in for it on the host.
 
-use hushfire_protocol::cpuid::CpuidPage;
 use rand_core::CryptoRng;
 
 use crate::memory::PageTables;
@@ -8,7 +7,7 @@ use crate::trustlet::Registers;
 
 /// The processor, the nucleus and the shared window.
 pub trait Machine: CryptoRng {
-    /// Runs a trustlet until it traps. Returns the address of its page fault, if it had one.
+    /// Runs a trustlet until it traps. Returns the address of an access that faulted, if one did.
     ///
     /// Nothing else is known about the trap, because nothing else can be believed.
     fn run(&mut self, tables: &mut PageTables, registers: &mut Registers) -> Option<u64>;
@@ -19,8 +18,8 @@ pub trait Machine: CryptoRng {
     /// Whether there is memory left for one more request.
     fn has_room(&self) -> bool;
 
-    /// The CPUID page.
-    fn cpuid(&self) -> &CpuidPage;
+    /// Whether the CPUID page lists the SHA extensions.
+    fn has_sha(&self) -> bool;
 
     /// Copies from the shared window, reading each byte once.
     fn read_shared(&self, address: u64, bytes: &mut [u8]);

@@ -7,13 +7,12 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::convert::Infallible;
 
-use hushfire_protocol::cpuid::CpuidPage;
 use hushfire_protocol::layout::{MAILBOX_DATA, OUTGOING, STAGING, WINDOW};
 use hushfire_protocol::mailbox::{Outgoing, Reason};
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
 use rand_core::{TryCryptoRng, TryRng};
 use sha2::{Digest as _, Sha256};
-use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
+use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::Machine;
 use crate::image::Image;
@@ -42,7 +41,6 @@ pub struct Mock {
     pub runs: VecDeque<Run>,
     /// Once these are used up, the host only serves blocks.
     pub exits: VecDeque<Exit>,
-    pub cpuid: CpuidPage,
     random: fastrand::Rng,
 }
 
@@ -53,7 +51,7 @@ impl Mock {
         random.fill(&mut contents);
         let window = Window(vec![0; (STAGING - WINDOW.start) as usize]);
         let (runs, exits) = Default::default();
-        Self { window, contents, runs, exits, cpuid: CpuidPage::new_zeroed(), random }
+        Self { window, contents, runs, exits, random }
     }
 
     /// An empty address space over the image as it is now.
@@ -82,8 +80,8 @@ impl Machine for Mock {
         true
     }
 
-    fn cpuid(&self) -> &CpuidPage {
-        &self.cpuid
+    fn has_sha(&self) -> bool {
+        false
     }
 
     fn read_shared(&self, address: u64, bytes: &mut [u8]) {

@@ -19,7 +19,7 @@ pub const ROOT_INDEX: usize = 511;
 pub const MONITOR: u64 = MONITOR_LOAD_ADDRESS + 0xa_0000;
 /// The lowest address of the monitor's stack, which grows down from [`MONITOR`] over the packed copy.
 pub const MONITOR_STACK: u64 = MONITOR - 0x4_0000;
-/// [`Exchange::fault_address`] if no page fault has happened since the trustlet was entered.
+/// [`Exchange::fault_address`] if no access has faulted since the trustlet was entered.
 ///
 /// The host can inject any exception, but only the processor writes CR2, and never with this
 /// non-canonical address.

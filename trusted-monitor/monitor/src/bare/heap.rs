@@ -37,13 +37,15 @@ unsafe impl Source for Ram {
     fn acquire<B: Binning>(talc: &mut Talc<Self, B>, layout: Layout) -> Result<(), ()> {
         let pages = talc.source.frontier.advance(layout.size() as u64).ok_or(())?;
         let (start, end) = (pages.start as *mut u8, pages.end as *mut u8);
-        // SAFETY: the frontier gives each page once, and the identity map covers them all. They are
-        // uninitialised memory to Rust, so no safe code can read what the host left in them.
+        let len = (pages.end - pages.start) as usize;
+        // SAFETY: the frontier gives each page once, and the identity map covers them all.
         let heap_end = unsafe {
             nucleus::validate(pages.clone());
+            // The host can bring back a page that held keys.
+            start.write_bytes(0, len);
             match talc.source.last_end {
                 Some((last, heap_end)) if last == pages.start => talc.extend(heap_end, end),
-                _ => talc.claim(start, (pages.end - pages.start) as usize).ok_or(())?,
+                _ => talc.claim(start, len).ok_or(())?,
             }
         };
         talc.source.last_end = Some((pages.end, heap_end));

@@ -8,7 +8,6 @@ use hushfire_monitor::Machine;
 use hushfire_monitor::memory::{OutOfMemory, PageTables};
 use hushfire_monitor::trustlet::Registers;
 use hushfire_nucleus::ROOT_INDEX;
-use hushfire_protocol::cpuid::CpuidPage;
 use hushfire_protocol::layout::{STAGING, WINDOW};
 use hushfire_protocol::stop::Stop;
 use rand_core::{TryCryptoRng, TryRng};
@@ -45,9 +44,8 @@ impl Machine for Bare {
         heap::has_room()
     }
 
-    fn cpuid(&self) -> &CpuidPage {
-        // SAFETY: the monitor's identity map includes the page.
-        unsafe { hushfire_freestanding::cpuid_page() }
+    fn has_sha(&self) -> bool {
+        hushfire_freestanding::cpuid_page_has_sha()
     }
 
     fn read_shared(&self, address: u64, bytes: &mut [u8]) {

@@ -1,7 +1,8 @@
 //! A trustlet's address space: regions, and the pages that have been touched in them.
 //!
-//! No decision here depends on a fault's error code, which the host could forge. A fault either
-//! finds something to improve in the page tables, or is confirmed by them as a segfault.
+//! No decision here depends on a fault's error code, which the host could forge. A fault outside
+//! every region is a segfault. One that finds nothing to improve is not: the #VC for a page that the
+//! host has moved sets CR2 as well.
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -67,7 +68,7 @@ impl AddressSpace {
         Ok(Ok(()))
     }
 
-    /// Resolves a page fault, or confirms that it cannot be resolved.
+    /// Resolves a page fault, or says why it cannot be resolved.
     pub fn fault(&mut self, machine: &mut impl Machine, at: UserAddress) -> Result<(), Ending> {
         let (range, region) = self.regions.accessible(at.0).ok_or(Ending::Segfault(at))?;
         let around = |size: u64| {
@@ -84,7 +85,7 @@ impl AddressSpace {
                 self.image.page(machine, offset)?;
                 self.map_cached(around(LARGE_PAGE), region)?;
             }
-            _ => return Err(Ending::Segfault(at)),
+            _ => return Err(Abort::Access(at).into()),
         }
         Ok(())
     }
@@ -147,6 +148,8 @@ impl AddressSpace {
     ) -> Result<(), Ending> {
         for (at, part) in pieces(to, bytes.len()) {
             if !self.tables.is_writable(at.0) {
+                let region = self.regions.accessible(at.0).filter(|it| it.1.is_writable());
+                region.ok_or(Ending::Segfault(at))?;
                 self.fault(machine, at)?;
             }
             self.tables.fill(at.0..at.0 + 1, |slot| {

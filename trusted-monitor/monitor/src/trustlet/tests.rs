@@ -68,10 +68,18 @@ fn a_step_sees_its_input_and_survives_its_finish() {
 
 #[test]
 fn only_the_page_tables_confirm_a_segfault() {
-    for address in [0, CODE, u64::MAX] {
+    for address in [0, CODE + PAGE_SIZE as u64, u64::MAX] {
         let stepped = step(&mut Mock::new(), [trap_at(CALL, Some(address))]);
         assert_eq!(stepped.result, Err(Ending::Segfault(UserAddress(address))));
         assert!(stepped.survivor.is_none());
+    }
+}
+
+#[test]
+fn a_fault_on_a_mapped_page_is_an_abort_because_the_host_can_cause_one() {
+    for address in [CODE, STEP] {
+        let stepped = step(&mut Mock::new(), [trap_at(CALL, Some(address))]);
+        assert_eq!(stepped.result, Err(Abort::Access(UserAddress(address)).into()));
     }
 }
 
@@ -98,8 +106,6 @@ fn a_deadline_ends_a_sleep_without_waking_the_function() {
 #[test]
 fn bad_calls_are_refused_and_cpuid_is_answered() {
     let mut mock = Mock::new();
-    (mock.cpuid.count, mock.cpuid.leaves[0].leaf) = (1, REFUSED as u32);
-    mock.cpuid.leaves[0].output = [0x11, 0x22, 0, 0x44];
     let expect = |rax: u64, next: crate::mock::Run| -> crate::mock::Run {
         Box::new(move |registers| {
             assert_eq!(registers.rax, rax);
@@ -112,7 +118,7 @@ fn bad_calls_are_refused_and_cpuid_is_answered() {
         expect(REFUSED, call(finish, [99, 0, 0])),
         expect(REFUSED, call(finish, [0, DATA, u64::MAX])),
         expect(REFUSED, trap_at(CPUID, None)),
-        expect(0x11, call(finish, [0, u64::MAX, 2])),
+        expect(0x00a0_0f11, call(finish, [0, u64::MAX, 2])),
     ];
     assert_eq!(step(&mut mock, runs).result, Err(Ending::Segfault(UserAddress(u64::MAX))));
 }

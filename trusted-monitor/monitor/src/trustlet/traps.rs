@@ -1,7 +1,7 @@
 //! Runs a trustlet, and serves its traps until it finishes a step.
 //!
 //! The vector and the error code are the host's word, so the monitor never learns them. It goes by
-//! CR2, which only a real page fault writes, and otherwise by the instruction at RIP.
+//! CR2, which only an access that really faulted writes, and otherwise by the instruction at RIP.
 
 use alloc::vec::Vec;
 
@@ -36,7 +36,7 @@ impl Trustlet {
                 }
             } else if self.step_over(machine, &CPUID_INSTRUCTION)? {
                 let saved = &mut self.registers;
-                let answer = cpuid::answer(machine.cpuid(), saved.rax as u32, saved.rcx as u32);
+                let answer = cpuid::answer(saved.rax as u32, saved.rcx as u32, machine.has_sha());
                 [saved.rax, saved.rbx, saved.rcx, saved.rdx] = answer.map(u64::from);
             } else if !mailbox::expired(machine) {
                 return Err(Abort::Unconfirmed(UserAddress(self.registers.rip)).into());
