@@ -140,7 +140,7 @@ fn bad_usage_is_refused_before_anything_boots() {
         fails(project.run(&arguments).env("TMPDIR", "missing"), 2, &[cause]);
     }
     fails(&mut hushfire(["run", "missing.py", "--simulate"]), 2, &["missing.py"]);
-    let no_certificate = ["run", "f.py", "--cert", "f.py"];
+    let no_certificate = ["run", "f.py", "--cert", "f.py", "--min-tcb", "snp=1"];
     fails(hushfire(no_certificate).current_dir(&project.0), 2, &["X.509"]);
     fails(&mut project.run(&["--python", "no-such-python"]), 2, &["no-such-python"]);
 }

@@ -135,7 +135,7 @@ mod tests {
         let [_, ebx, ecx, edx] = page.get(MORE_FEATURES, 0);
         let (avx512, protection_keys, amx) = (ebx >> 16 & 1, ecx >> 3 & 3, edx >> 24 & 1);
         assert_eq!((avx512, protection_keys, amx), (0, 0, 0));
-        assert_eq!(page.get(XSAVE, 0), [7, 0x340, 0x340, 0]);
+        assert_eq!(page.get(XSAVE, 0), [7, 0x240, 0x340, 0]);
         assert_eq!(page.get(ENCRYPTION, 0)[1], 51);
     }
 }

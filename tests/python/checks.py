@@ -205,6 +205,7 @@ def system() -> None:
     import socket
     import subprocess
     import uuid
+    import zoneinfo
 
     assert sorted(os.listdir("/etc")) == ["group", "hosts", "nsswitch.conf", "passwd"]
     assert not {"home", "root", "var"} & set(os.listdir("/"))
@@ -212,6 +213,8 @@ def system() -> None:
     assert [user.pw_name for user in pwd.getpwall()] == [getpass.getuser()] == ["function"]
     assert platform.node() == socket.gethostname() == "trustlet"
     assert (os.cpu_count(), sys.prefix) == (1, "/usr")
+    assert "localtime" not in zoneinfo.available_timezones()
+    assert zoneinfo.ZoneInfo("Asia/Tokyo").key == "Asia/Tokyo"
     assert uuid.uuid4() != uuid.uuid4()
     fails_with(errno.ENETUNREACH, socket.socket)
     fails_with(errno.ENOSYS, os.fork)

@@ -57,7 +57,9 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let advice = match error {
             Error::Plan(_) => return Self::usage(error),
-            Error::NoCertificate => "\nGive it with --cert.",
+            Error::NoCertificate => {
+                "\nGive it with --cert, and the oldest firmware to accept with --min-tcb."
+            }
             Error::Report(ReportError::Digest { .. }) => {
                 "\nThe VM runs other code than this release's monitor, or has another size."
             }

@@ -43,7 +43,7 @@ pub struct JobArgs {
     #[arg(long, value_name = "PATH", default_value = zygote::DEFAULT_PYTHON)]
     python: PathBuf,
     /// The certificate of the chip that signs the report, as PEM or DER
-    #[arg(long, value_name = "VCEK", conflicts_with = "simulate")]
+    #[arg(long, value_name = "VCEK", conflicts_with = "simulate", requires = "min_tcb")]
     cert: Option<PathBuf>,
     /// Refuse older firmware, as in snp=24,microcode=219 (also fmc, boot_loader, tee)
     #[arg(long, value_name = "VERSIONS", value_parser = tcb_floor)]

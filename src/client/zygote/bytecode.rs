@@ -19,10 +19,10 @@ pub type Bytecode = BTreeMap<PathBuf, Vec<u8>>;
 
 pub fn compile(
     installation: &Installation,
+    scratch: &Path,
     mut progress: impl FnMut(Progress),
 ) -> Result<Bytecode, ZygoteError> {
-    let scratch = tempfile::tempdir().map_err(at(&env::temp_dir()))?;
-    let shim = scratch.path().join("shim.py");
+    let shim = scratch.join("shim.py");
     fs::write(&shim, SHIM).map_err(at(&shim))?;
 
     let library = guest_library(installation);
@@ -31,7 +31,7 @@ pub fn compile(
         .map(|(within, source)| (source, library.join(within)))
         .chain([(&shim, SHIM_PATH.into())])
         .enumerate()
-        .map(|(index, (source, guest))| (&**source, guest, scratch.path().join(index.to_string())))
+        .map(|(index, (source, guest))| (&**source, guest, scratch.join(index.to_string())))
         .collect();
 
     let executable = &installation.executable;
@@ -39,7 +39,7 @@ pub fn compile(
     let mut children = Vec::new();
     for process in 0..PROCESSES {
         let share: Vec<_> = jobs.iter().skip(process).step_by(PROCESSES).collect();
-        let list = scratch.path().join(format!("{process}.json"));
+        let list = scratch.join(format!("{process}.json"));
         let start = || {
             fs::write(&list, serde_json::to_vec(&share)?)?;
             compiler(executable).arg(&list).stdout(dots_writer.try_clone()?).spawn()

@@ -14,7 +14,7 @@ use hushfire_protocol::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::{ZygoteError, at};
 
@@ -81,6 +81,17 @@ impl Slot<'_> {
         let bytes = postcard::to_allocvec(&record).expect("a record has a known length");
         self.write(&self.path("record"), &[&bytes])?;
         Ok(record.0)
+    }
+
+    /// A directory for the slot's maker. Its name is fixed, so one left by Ctrl-C does not pile up.
+    pub fn scratch(&self) -> Result<TempDir, ZygoteError> {
+        let path = self.path("scratch");
+        if path.exists() {
+            fs::remove_dir_all(&path).map_err(at(&path))?;
+        }
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(&self.name).suffix(".scratch").rand_bytes(0);
+        builder.tempdir_in(self.directory).map_err(at(&path))
     }
 
     pub fn image_path(&self, digest: &Digest) -> PathBuf {

@@ -26,7 +26,7 @@ pub const DEFAULT_PYTHON: &str = "python3";
 
 const SHIM: &str = include_str!("../../../trusted-monitor/shims/python.py");
 /// Raise it when the same installation and shim would give another image.
-const RECIPE: &str = "python 1";
+const RECIPE: &str = "python 2";
 
 /// A zygote image on disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,7 +112,7 @@ fn cached_or_built(
         let installation = Installation::survey(&executable)?;
         // Stamped before they are read, so that a change during the build is noticed next time.
         let mut stamps: Vec<_> = installation.landmarks().map(Stamp::of).collect();
-        let bytecode = bytecode::compile(&installation, progress)?;
+        let bytecode = bytecode::compile(&installation, slot.scratch()?.path(), progress)?;
         let image = pack::image(&installation, &bytecode)?;
         stamps.push(Stamp::of(&slot.replace_image(&image.digest, &[&image.index, &image.blocks])?));
         Ok((image.digest, stamps))

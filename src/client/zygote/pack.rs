@@ -20,12 +20,13 @@ const PROGRAM: &str = "/usr/bin/python3";
 
 /// Unbuffered (`-u`), so that what was printed before a crash reaches the log.
 const ARGUMENTS: [&str; 7] = [PROGRAM, "-I", "-S", "-B", "-u", "-Xutf8", SHIM_BYTECODE_PATH];
-const ENVIRONMENT: [&str; 7] = [
+const ENVIRONMENT: [&str; 8] = [
     "HOME=/tmp",
     "PATH=/usr/bin",
     "USER=function",
     "LC_ALL=C",
     "TZ=UTC0",
+    "PYTHONTZPATH=/usr/share/zoneinfo",
     "LD_LIBRARY_PATH=/usr/lib",
     // Mapping and unmapping cost a monitor call each, so malloc keeps to one heap and holds on.
     "GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=0x1000000:\
@@ -107,6 +108,9 @@ fn files<'a>(
     files.extend(loader.iter().map(|path| (Use::AtStart, path.clone(), Source::Host(path))));
     for (name, path) in &installation.shared_libraries {
         files.push((Use::Linked, Path::new("/usr/lib").join(name), Source::Host(path)));
+    }
+    for (within, path) in &installation.time_zones {
+        files.push((Use::Rare, Path::new("/usr/share/zoneinfo").join(within), Source::Host(path)));
     }
     let library = guest_library(installation);
     for (within, path) in &installation.library {

@@ -31,6 +31,11 @@ const LEFT_OUT: [&str; 7] = [
     "idle_test",
     "__pycache__",
 ];
+/// The host's own zone, and two more copies of the database.
+const LEFT_OUT_ZONES: [&str; 3] = ["localtime", "posix", "right"];
+
+/// Files, by their path within some directory.
+type Files = BTreeMap<PathBuf, PathBuf>;
 
 /// What `survey.py` prints.
 #[derive(Deserialize)]
@@ -39,6 +44,7 @@ pub struct Layout {
     /// Such as `lib/python3.11`.
     pub library_in_prefix: PathBuf,
     extensions: PathBuf,
+    time_zones: Option<PathBuf>,
     /// Such as `cpython-311`.
     pub cache_tag: String,
     /// The modules that start-up reads.
@@ -52,8 +58,10 @@ pub struct Installation {
     pub loader: Option<PathBuf>,
     /// Shared libraries, by the name that they are asked for.
     pub shared_libraries: BTreeMap<OsString, PathBuf>,
-    /// The standard library's files, by their path within it.
-    pub library: BTreeMap<PathBuf, PathBuf>,
+    /// The standard library.
+    pub library: Files,
+    /// The database behind `zoneinfo`, if there is one.
+    pub time_zones: Files,
     directories: Vec<PathBuf>,
 }
 
@@ -76,12 +84,17 @@ impl Installation {
             layout,
             loader,
             shared_libraries: BTreeMap::new(),
-            library: BTreeMap::new(),
+            library: Files::new(),
+            time_zones: Files::new(),
             directories: Vec::new(),
         };
-        found.walk(&library, Path::new(""))?;
+        found.library = found.walk(&library, Path::new(""), &LEFT_OUT)?;
         if !extensions.starts_with(&library) {
-            found.walk(&extensions, Path::new("lib-dynload"))?;
+            let extensions = found.walk(&extensions, Path::new("lib-dynload"), &LEFT_OUT)?;
+            found.library.extend(extensions);
+        }
+        if let Some(time_zones) = found.layout.time_zones.clone() {
+            found.time_zones = found.walk(&time_zones, Path::new(""), &LEFT_OUT_ZONES)?;
         }
         found.list_shared_libraries()?;
         Ok(found)
@@ -94,23 +107,29 @@ impl Installation {
         programs.chain(self.shared_libraries.values()).chain(&self.directories).map(AsRef::as_ref)
     }
 
-    fn walk(&mut self, directory: &Path, within: &Path) -> Result<(), ZygoteError> {
+    fn walk(
+        &mut self,
+        directory: &Path,
+        within: &Path,
+        left_out: &[&str],
+    ) -> Result<Files, ZygoteError> {
+        let mut files = Files::new();
         self.directories.push(directory.into());
         for entry in fs::read_dir(directory).map_err(at(directory))? {
             let entry = entry.map_err(at(directory))?;
             let (name, path) = (entry.file_name(), entry.path());
             let for_linking =
                 name.as_bytes().starts_with(b"config-3") || name.as_bytes().ends_with(b".a");
-            if for_linking || LEFT_OUT.iter().any(|left_out| name == *left_out) {
+            if for_linking || left_out.iter().any(|left_out| name == *left_out) {
                 continue;
             }
             if entry.file_type().map_err(at(&path))?.is_dir() {
-                self.walk(&path, &within.join(name))?;
+                files.extend(self.walk(&path, &within.join(name), left_out)?);
             } else if path.is_file() {
-                self.library.insert(within.join(name), path);
+                files.insert(within.join(name), path);
             }
         }
-        Ok(())
+        Ok(files)
     }
 
     /// Asks the loader what it would load for the interpreter and all its extension modules.

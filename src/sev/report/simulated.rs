@@ -82,6 +82,22 @@ mod tests {
     }
 
     #[test]
+    fn firmware_that_was_updated_after_the_launch_misses_the_floor() {
+        let tcb = Tcb::decode([9; 8], Product::Milan);
+        let vcek = Vcek { key: verifying_key(), product: Product::Milan, tcb, chip_id: [1; 64] };
+        let expected = Expected { digest: [1; 48], report_data: [0; 64], tcb_floor: tcb };
+        let verify = |launch_tcb| {
+            let request = ReportRequest::new_zeroed();
+            let Report(base) = Report::simulate(&expected.digest, &Settings::default(), &request);
+            let mut fields = Fields { chip_id: [1; 64], reported_tcb: [9; 8], launch_tcb, ..base };
+            fields.signature = encode_signature(&sign(fields.signed()));
+            Report(fields).verify(&expected, Signer::Chip(&vcek))
+        };
+        assert_eq!(verify([9; 8]), Ok(()));
+        assert!(matches!(verify([8; 8]), Err(ReportError::BelowFloor { .. })));
+    }
+
+    #[test]
     fn a_well_signed_report_of_an_exposed_vm_is_refused() {
         for (policy, cause) in [
             (0xb0000, PolicyError::Debug(0xb0000)),

@@ -1,6 +1,7 @@
 //! From a fresh clone to a checked result.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -10,7 +11,8 @@ use anyhow::Result;
 use super::workspace::Workspace;
 use super::{setup, step};
 
-pub fn run(workspace: &Workspace, cert: Option<&Path>) -> Result<()> {
+/// `trust` holds the options that check a real chip's report.
+pub fn run(workspace: &Workspace, trust: &[OsString]) -> Result<()> {
     let start = Instant::now();
     setup::python()?;
     if let Err(error) = hushfire_host::kvm() {
@@ -22,9 +24,9 @@ pub fn run(workspace: &Workspace, cert: Option<&Path>) -> Result<()> {
         &mut workspace.cargo("build --release --package hushfire"),
     )?;
 
-    if cert.is_none() {
+    if trust.is_empty() {
         let why = if hushfire_host::has_snp() {
-            "Checking this host's SEV-SNP needs `--cert VCEK`"
+            "Checking this host's SEV-SNP needs `-- --cert VCEK --min-tcb VERSIONS`"
         } else {
             "This host has no SEV-SNP"
         };
@@ -36,10 +38,7 @@ pub fn run(workspace: &Workspace, cert: Option<&Path>) -> Result<()> {
         let mut command = Command::new(shortened(&workspace.release_binary("hushfire"), &here));
         command.arg("run").arg(shortened(&workspace.root.join("examples/hello.py"), &here));
         command.args(["--input", &format!(r#"{{"name":"{name}"}}"#)]);
-        match cert {
-            Some(cert) => command.arg("--cert").arg(cert),
-            None => command.arg("--simulate"),
-        };
+        command.args(trust).args(trust.is_empty().then_some("--simulate"));
         command
     };
     let mut call = hushfire("Ada");

@@ -8,7 +8,6 @@ mod test;
 mod workspace;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
@@ -20,8 +19,8 @@ xflags::xflags! {
     cmd xtask {
         /// Build Hushfire and run a Python function in an attested microVM.
         cmd demo {
-            /// On an SNP host, the chip's VCEK certificate. Without it the demo simulates SNP.
-            optional --cert vcek: PathBuf
+            /// On an SNP host, `-- --cert VCEK --min-tcb VERSIONS`. Without them it simulates SNP.
+            repeated trust: OsString
         }
         /// Run every lint and test, directly and in the lab.
         cmd test {}
@@ -46,7 +45,7 @@ pub fn run() -> Result<ExitCode> {
     let task = Xtask::from_env_or_exit().subcommand;
     let workspace = Workspace::locate()?;
     match task {
-        XtaskCmd::Demo(Demo { cert }) => demo::run(&workspace, cert.as_deref())?,
+        XtaskCmd::Demo(Demo { trust }) => demo::run(&workspace, &trust)?,
         XtaskCmd::Test(_) => test::run(&workspace)?,
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
         XtaskCmd::Bench(request) => bench(&workspace, &request)?,

@@ -17,6 +17,7 @@ const WITHOUT_KVM: &str = "without_kvm";
 pub fn run(workspace: &Workspace) -> Result<()> {
     setup::python()?;
     setup::require("curl", &["--version"], "curl")?;
+    setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
     setup::lab()?;
     lint::run(workspace)?;
 
