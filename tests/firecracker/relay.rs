@@ -12,6 +12,7 @@ use crate::harness::{Answer, Client, Directory, Firecracker, require_kvm};
 const RETURN: &str = "1";
 const SPIN: &str = "22";
 const HALT: &str = "333";
+const STAY_TIDY: &str = "4444";
 
 fn start() -> (Firecracker, Client) {
     let code = [guests::open_ghcb(), guests::serve_mailbox()];
@@ -54,7 +55,7 @@ fn a_call_is_tidied_after_if_the_monitor_asks_and_no_request_waits() {
     client.ask("POST /monitor/calls", RETURN);
     assert_follows(client.ask("GET /monitor/attestation", ""), Operation::Tidy);
 
-    client.ask("POST /monitor/calls", "");
+    client.ask("POST /monitor/calls", STAY_TIDY);
     assert_follows(client.ask("GET /monitor/attestation", ""), Operation::Call);
 
     let call = format!("POST /monitor/calls HTTP/1.1\r\nContent-Length: 1\r\n\r\n{RETURN}");

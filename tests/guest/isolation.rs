@@ -87,22 +87,25 @@ fn calls_share_neither_randomness_nor_a_pid() {
 #[test]
 fn the_monitor_the_nucleus_and_shared_memory_are_out_of_reach() {
     let mut deployed = processor();
-    // mov rax, address; then mov rax, [rax] or mov [rax], al
-    let mut touch = |address: u64, instruction: &str| {
-        deployed.call(&format!(r#"["48b8{} {instruction}"]"#, hex::encode(address.to_le_bytes())))
+    // mov rdi, address
+    let mut touch = |address: u64, code: &str| {
+        deployed.call(&format!(r#"["48bf{} {code}"]"#, hex::encode(address.to_le_bytes())))
     };
-    let nucleus = layout::LARGE_PAGE.wrapping_neg();
-    let monitor =
-        [layout::SECRETS, layout::MANIFEST, layout::IDENTITY_TABLES, nucleus, nucleus + 0x2000];
-    let reads = monitor.into_iter().chain([layout::GHCB, layout::MAILBOX_DATA]);
-    for address in reads {
-        let reply = touch(address, "488b00");
+    // mov rax, [rdi]; mov [rdi], al
+    let (read, write) = ("488b07", "8807");
+    // munmap(rdi, 4096), since the function's own heap covers some of these addresses.
+    let unmap_and_read = format!("be00100000 b80b000000 0f05 {read}");
+
+    let (monitor_heap, nucleus) = (256 << 20, layout::LARGE_PAGE.wrapping_neg());
+    let private = [layout::SECRETS, layout::MANIFEST, monitor_heap, nucleus, nucleus + 0x2000];
+    for address in private.into_iter().chain([layout::GHCB, layout::MAILBOX_DATA]) {
+        let reply = touch(address, &unmap_and_read);
         let expected = format!("segmentation fault at address {address:#x}");
         assert_eq!((reply.status(), text(reply.output())), (Status::Crashed, expected));
     }
     for read_only in [trustlet::IMAGE, trustlet::LIBOS] {
-        assert_eq!(touch(read_only, "488b00").status(), Status::Succeeded);
-        let reply = touch(read_only, "8800");
+        assert_eq!(touch(read_only, read).status(), Status::Succeeded);
+        let reply = touch(read_only, write);
         assert_eq!(reply.status(), Status::Aborted);
         assert!(text(reply.output()).contains(&format!("fault at address {read_only:#x}")));
     }
