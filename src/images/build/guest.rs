@@ -31,6 +31,7 @@ impl Guest {
         let cargo_home = PathBuf::from(env::var_os("CARGO_HOME").expect("Cargo sets CARGO_HOME"));
         let flags = [
             "--cfg=sha2_backend_soft=\"compact\"".into(),
+            "-Ctarget-feature=+bmi1,+bmi2".into(),
             // Paths end up in panic locations, and must not depend on the machine.
             format!("--remap-path-prefix={}=", workspace.display()),
             format!("--remap-path-prefix={}=", cargo_home.display()),

@@ -81,7 +81,7 @@ impl Function {
 
     fn load(&self, machine: &mut impl Machine, pids: &mut Pids, tsc_khz: u64) -> Stepped {
         let (kind, input, unix_nanos) = (StepKind::Load, &self.code, self.loaded_at);
-        match self.zygote.fork(machine, &[]) {
+        match self.zygote.derive() {
             Ok(trustlet) => {
                 trustlet.step(machine, pids, &Task { kind, input, unix_nanos, tsc_khz })
             }

@@ -31,12 +31,14 @@ pub struct AddressSpace {
     regions: Rc<Regions>,
     tables: PageTables,
     pages_taken: usize,
+    /// Whether it will be reset. If not, pages start dirty, which spares the processor marking them.
+    tracks_writes: bool,
 }
 
 impl AddressSpace {
     /// A space in which nothing is mapped.
     pub fn new(tables: PageTables, image: Rc<Image>) -> Self {
-        Self { image, regions: Rc::default(), tables, pages_taken: 0 }
+        Self { image, regions: Rc::default(), tables, pages_taken: 0, tracks_writes: false }
     }
 
     /// The page tables, to run on.
@@ -45,9 +47,9 @@ impl AddressSpace {
     }
 
     /// A copy-on-write copy. This space must not run or change again.
-    pub fn fork(&self) -> Result<Self, OutOfMemory> {
+    pub fn fork(&self, tracks_writes: bool) -> Result<Self, OutOfMemory> {
         let (image, regions) = (self.image.clone(), self.regions.clone());
-        Ok(Self { image, regions, tables: self.tables.fork()?, pages_taken: 0 })
+        Ok(Self { image, regions, tables: self.tables.fork()?, pages_taken: 0, tracks_writes })
     }
 
     /// Changes `len` bytes of mappings from `start`.
@@ -104,6 +106,9 @@ impl AddressSpace {
                 (None, Source::Image(offset)) => self.image.page(machine, offset)?.copy(),
             };
             slot.map(page?.into(), region.permissions);
+            if !self.tracks_writes {
+                slot.write();
+            }
             self.pages_taken += 1;
             Ok(())
         })

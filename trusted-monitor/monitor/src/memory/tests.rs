@@ -34,7 +34,7 @@ struct Pair {
 
 impl Pair {
     fn fork(&self) -> Self {
-        Self { space: self.space.fork().unwrap(), model: self.model.clone() }
+        Self { space: self.space.fork(true).unwrap(), model: self.model.clone() }
     }
 
     fn change_at_random(&mut self, mock: &Mock, random: &mut Rng) {

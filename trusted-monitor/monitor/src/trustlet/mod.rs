@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 
 use crate::Machine;
 use crate::ending::Ending;
-use crate::memory::{self, AddressSpace, UserAddress};
+use crate::memory::{self, AddressSpace, OutOfMemory, UserAddress};
 
 /// A runtime in an address space of its own, stopped between two steps.
 pub struct Trustlet {
@@ -120,21 +120,30 @@ impl Trustlet {
 pub struct Template(Trustlet);
 
 impl Template {
-    /// A new trustlet, with its own copy of the pages at `will_write`.
+    /// A new trustlet, that is to become a template itself.
+    pub fn derive(&self) -> Result<Trustlet, OutOfMemory> {
+        Ok(self.start_in(self.0.space.fork(false)?))
+    }
+
+    /// A new trustlet for calls, with its own copy of the pages at `will_write`.
     pub fn fork(
         &self,
         machine: &mut impl Machine,
         will_write: &[UserAddress],
     ) -> Result<Trustlet, Ending> {
-        let mut space = self.0.space.fork()?;
+        let mut space = self.0.space.fork(true)?;
         space.prepare_to_write(machine, will_write)?;
-        Ok(Trustlet { space, registers: self.0.registers.clone(), pid: None })
+        Ok(self.start_in(space))
     }
 
     /// Makes one of this template's forks as good as new, if that is cheaper than another fork.
     pub fn reset(&self, Trustlet { mut space, .. }: Trustlet) -> Option<Trustlet> {
         let clean = space.reset(&self.0.space);
-        clean.then(|| Trustlet { space, registers: self.0.registers.clone(), pid: None })
+        clean.then(|| self.start_in(space))
+    }
+
+    fn start_in(&self, space: AddressSpace) -> Trustlet {
+        Trustlet { space, registers: self.0.registers.clone(), pid: None }
     }
 }
 
