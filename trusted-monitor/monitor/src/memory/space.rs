@@ -21,6 +21,8 @@ const PAGE: u64 = PAGE_SIZE as u64;
 /// How much is made private at one fault. A trap costs as much as copying many pages, and a
 /// neighbour that is never written costs nothing at a reset.
 const FAULT_AROUND: u64 = 16 * PAGE;
+/// How much instead, once a trustlet is filling a large buffer from its start.
+const STREAM_AHEAD: u64 = 256 * PAGE;
 /// A space that has taken more pages than this is cheaper to drop than to keep for the next call.
 const MAX_PAGES_TO_KEEP: usize = 4096;
 
@@ -31,7 +33,7 @@ pub struct AddressSpace {
     regions: Rc<Regions>,
     tables: PageTables,
     pages_taken: usize,
-    /// Whether it will be reset. If not, pages start dirty, which spares the processor marking them.
+    /// Whether it will be reset. If not, nobody needs to know which pages were written.
     tracks_writes: bool,
 }
 
@@ -80,9 +82,13 @@ impl AddressSpace {
         let missing = self.tables.page(at.0).is_none();
         match region.source(at.0) {
             _ if region.is_writable() && !self.tables.is_writable(at.0) => {
-                self.make_private(machine, around(FAULT_AROUND), region)?;
+                let near = around(FAULT_AROUND);
+                let in_order = missing && self.tables.is_dirty(near.start - PAGE);
+                let streaming = in_order && self.pages_taken > MAX_PAGES_TO_KEEP / 4;
+                let end = if streaming { around(STREAM_AHEAD).end } else { near.end };
+                self.make_private(machine, near.start..end, region, in_order)?;
             }
-            Source::Zeros if missing => self.make_private(machine, around(PAGE), region)?,
+            Source::Zeros if missing => self.make_private(machine, around(PAGE), region, false)?,
             Source::Image(offset) if missing => {
                 self.image.page(machine, offset)?;
                 self.map_cached(around(LARGE_PAGE), region)?;
@@ -92,11 +98,13 @@ impl AddressSpace {
         Ok(())
     }
 
+    /// Pages that `will_be_written` start dirty, which spares the processor a fault to mark each.
     fn make_private(
         &mut self,
         machine: &mut impl Machine,
         range: Range<u64>,
         region: Region,
+        will_be_written: bool,
     ) -> Result<(), Abort> {
         self.tables.fill(range, |mut slot| {
             let page = match (slot.page(), region.source(slot.address)) {
@@ -106,7 +114,7 @@ impl AddressSpace {
                 (None, Source::Image(offset)) => self.image.page(machine, offset)?.copy(),
             };
             slot.map(page?.into(), region.permissions);
-            if !self.tracks_writes {
+            if will_be_written || !self.tracks_writes {
                 slot.write();
             }
             self.pages_taken += 1;
@@ -176,8 +184,7 @@ impl AddressSpace {
         for &UserAddress(page) in addresses {
             if let Some((_, region)) = self.regions.accessible(page).filter(|it| it.1.is_writable())
             {
-                self.make_private(machine, page..page + PAGE, region)?;
-                self.tables.change(page..page + PAGE, |slot| _ = slot.write())?;
+                self.make_private(machine, page..page + PAGE, region, true)?;
             }
         }
         Ok(())

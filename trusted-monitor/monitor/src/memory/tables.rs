@@ -110,9 +110,19 @@ impl PageTables {
 
     /// Whether the processor would let the trustlet write at `address`.
     pub(super) fn is_writable(&self, address: u64) -> bool {
-        let entry = |leaves: &Leaves| leaves.entries[index(address, PAGE_SIZE as u64)];
-        self.owned_leaves.contains(&(address & !(LARGE_PAGE - 1)))
-            && self.leaves(address).is_ok_and(|leaves| entry(leaves) & pte::WRITABLE != 0)
+        self.owned_entry(address) & pte::WRITABLE != 0
+    }
+
+    /// Whether the page at `address` is ours, and has been written.
+    pub(super) fn is_dirty(&self, address: u64) -> bool {
+        self.owned_entry(address) & pte::DIRTY != 0
+    }
+
+    /// The entry for `address`, or zero if its table is not ours.
+    fn owned_entry(&self, address: u64) -> u64 {
+        let owned = self.owned_leaves.contains(&(address & !(LARGE_PAGE - 1)));
+        let leaves = self.leaves(address).ok().filter(|_| owned);
+        leaves.map_or(0, |leaves| leaves.entries[index(address, PAGE_SIZE as u64)])
     }
 
     /// The last-level table for `address`, or the size of the empty span around it.
