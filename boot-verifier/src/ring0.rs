@@ -8,7 +8,7 @@ use core::arch::global_asm;
 
 use hushfire_protocol::layout::{self, segment};
 use hushfire_protocol::stop::Stop;
-use hushfire_protocol::{PAGE_SIZE, descriptors, ghcb, validate_loop};
+use hushfire_protocol::{PAGE_SIZE, descriptors, terminate, validate_loop};
 
 /// The top of ring 0's stack, which holds one frame.
 const STACK: u64 = layout::SCRATCH + 48;
@@ -82,11 +82,9 @@ invalid:
 unexpected:
     mov edi, {stop_trap}
 terminate:
-    mov ecx, {ghcb_msr}
-    mov eax, edi
-    xor edx, edx
-    wrmsr
-    rep vmmcall
+    "#,
+    terminate!(),
+    r#"
 park:
     hlt
     jmp park
@@ -138,7 +136,6 @@ gdt:
     user_code = const segment::USER_CODE,
     user_data = const segment::USER_DATA,
     task = const segment::TASK,
-    ghcb_msr = const ghcb::msr::INDEX,
     stop_trap = const Stop::Trap.request(),
     stop_validation = const Stop::Validation.request(),
     verify = sym crate::verify,

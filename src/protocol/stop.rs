@@ -7,6 +7,22 @@ const MISMATCH_SET: u8 = 4;
 /// The reason set of everything else.
 const FAULT_SET: u8 = 5;
 
+/// Assembly that writes the [request](Stop::request) in EDI to the GHCB MSR, and exits to the host.
+///
+/// A hostile host may run the vCPU again, so what follows it must lead nowhere.
+#[macro_export]
+macro_rules! terminate {
+    () => {
+        "
+        mov ecx, 0xc0010130
+        mov eax, edi
+        xor edx, edx
+        wrmsr
+        rep vmmcall
+        "
+    };
+}
+
 /// A reason to end the VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {

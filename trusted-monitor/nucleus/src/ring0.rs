@@ -10,7 +10,7 @@ use core::mem::offset_of;
 use hushfire_nucleus::{EXCHANGE, Exchange, MONITOR, NO_FAULT, ROOT_INDEX, TABLES, call};
 use hushfire_protocol::layout::{self, pte, segment};
 use hushfire_protocol::stop::Stop;
-use hushfire_protocol::{descriptors, ghcb, trustlet, validate_loop};
+use hushfire_protocol::{descriptors, ghcb, terminate, trustlet, validate_loop};
 
 /// The virtual address of the code page: the start of the last large page.
 const HIGH: i64 = -(layout::LARGE_PAGE as i64);
@@ -108,11 +108,9 @@ called:
 unexpected:
     mov edi, {stop_trap}
 terminate:
-    mov ecx, {ghcb_msr}
-    mov eax, edi
-    xor edx, edx
-    wrmsr
-    rep vmmcall
+    "#,
+    terminate!(),
+    r#"
     jmp terminate
 
     // The 64-bit entry point of a bzImage. The IDT is still empty, so any trap shuts the VM down.
