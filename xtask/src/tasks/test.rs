@@ -38,10 +38,11 @@ fn cargo_test(workspace: &Workspace, arguments: &str) -> Command {
 }
 
 fn without_kvm(workspace: &Workspace) -> Result<()> {
-    let excluded = KVM_TESTS.map(|(package, _)| package).join(" --exclude ");
-    step::execute(cargo_test(workspace, "--lib --bins --test").arg(WITHOUT_KVM))?;
-    step::execute(&mut cargo_test(workspace, "--doc"))?;
-    step::execute(&mut cargo_test(workspace, &format!("--exclude {excluded} --test *")))
+    let each = |flag| KVM_TESTS.map(|(package, _)| format!("{flag} {package}")).join(" ");
+    step::execute(&mut cargo_test(workspace, &each("--exclude")))?;
+    let rest = |targets| workspace.cargo(&format!("test {} {targets}", each("--package")));
+    step::execute(rest("--lib --bins --test").arg(WITHOUT_KVM))?;
+    step::execute(&mut rest("--doc"))
 }
 
 /// Cargo hands each test binary to `xtask lab`. Selecting tests by name, and not by package,
