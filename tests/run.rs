@@ -140,13 +140,15 @@ fn bad_usage_is_refused_before_anything_boots() {
         fails(project.run(&arguments).env("TMPDIR", "missing"), 2, &[cause]);
     }
     fails(&mut hushfire(["run", "missing.py", "--simulate"]), 2, &["missing.py"]);
+    let no_certificate = ["run", "f.py", "--cert", "f.py", "--min-tcb", "snp=1"];
+    fails(hushfire(no_certificate).current_dir(&project.0), 2, &["X.509"]);
     fails(&mut project.run(&["--python", "no-such-python"]), 2, &["no-such-python"]);
 }
 
 #[test]
 fn without_snp_nothing_falls_back_to_simulation() {
     if hushfire_host::has_snp() {
-        return eprintln!("skipped: this host has SEV-SNP");
+        return common::skip("this host has SEV-SNP");
     }
     let hello = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello.py");
     fails(&mut hushfire(["run", hello]), 3, &["SNP", "--simulate"]);

@@ -1,6 +1,5 @@
 //! A host that injects interrupts and exceptions. It may stop a call or the VM, and nothing more.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use hushfire_client::Status;
@@ -27,9 +26,9 @@ enum Event {
     Exception(u8, Option<u32>),
 }
 
-/// Every vector, and every exception with and without an error code.
+/// Every vector, and every exception with and without an error code. AMD-V refuses exception 31.
 fn every_event() -> impl Iterator<Item = Event> {
-    let exceptions = (0..32).filter(|vector| !ONLY_AS_INTERRUPTS.contains(vector));
+    let exceptions = (0..31).filter(|vector| !ONLY_AS_INTERRUPTS.contains(vector));
     let exceptions =
         exceptions.flat_map(|it| [None, Some(ERROR_CODE)].map(|code| Event::Exception(it, code)));
     (0..=u8::MAX).map(Event::Interrupt).chain(exceptions)
@@ -70,9 +69,7 @@ fn skipped() -> bool {
     let standard =
         ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
     if !standard {
-        // Unlike `eprintln!`, this is shown when the test passes.
-        let notice = b"skipped: events are injected only in the lab or on real KVM\n";
-        io::stderr().write_all(notice).unwrap();
+        crate::common::skip("events are injected only in the lab or on real KVM");
     }
     !standard
 }

@@ -11,7 +11,7 @@ use hushfire_client::{
 };
 use hushfire_protocol::Digest;
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
-use hushfire_sev::Vcek;
+use hushfire_sev::{Vcek, VcekError};
 use hushfire_vmm::input::{self, Input};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::IgnoredAny;
@@ -43,7 +43,7 @@ pub struct JobArgs {
     #[arg(long, value_name = "PATH", default_value = zygote::DEFAULT_PYTHON)]
     python: PathBuf,
     /// The certificate of the chip that signs the report, as PEM or DER
-    #[arg(long, value_name = "VCEK", conflicts_with = "simulate")]
+    #[arg(long, value_name = "VCEK", conflicts_with = "simulate", requires = "min_tcb")]
     cert: Option<PathBuf>,
     /// Refuse older firmware, as in snp=24,microcode=219 (also fmc, boot_loader, tee)
     #[arg(long, value_name = "VERSIONS", value_parser = tcb_floor)]
@@ -102,15 +102,15 @@ impl JobArgs {
     }
 
     fn root(&self) -> Result<Root, Failure> {
-        Ok(match &self.cert {
-            None if self.simulate => Root::Simulator,
-            None => Root::Amd(None),
-            Some(path) => {
-                let bytes = Input::new("certificate", path).read_small()?;
-                let vcek = Vcek::parse(&bytes, SystemTime::now());
-                Root::Amd(Some(vcek.map_err(|error| Failure::Trust(format!("{path:?}: {error}")))?))
-            }
-        })
+        let Some(path) = &self.cert else {
+            return Ok(if self.simulate { Root::Simulator } else { Root::Amd(None) });
+        };
+        let file = Input::new("certificate", path);
+        match Vcek::parse(&file.read_small()?, SystemTime::now()) {
+            Ok(vcek) => Ok(Root::Amd(Some(vcek))),
+            Err(error @ VcekError::Encoding) => Err(file.invalid(error).into()),
+            Err(error) => Err(Failure::Trust(format!("{path:?}: {error}"))),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! A trustlet's address space: regions, and the pages that have been touched in them.
 //!
-//! No decision here depends on a fault's error code, which the host could forge. A fault either
-//! finds something to improve in the page tables, or is confirmed by them as a segfault.
+//! No decision here depends on a fault's error code, which the host could forge. A fault outside
+//! every region is a segfault. One that finds nothing to improve is not: the #VC for a page that the
+//! host has moved sets CR2 as well.
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -20,6 +21,8 @@ const PAGE: u64 = PAGE_SIZE as u64;
 /// How much is made private at one fault. A trap costs as much as copying many pages, and a
 /// neighbour that is never written costs nothing at a reset.
 const FAULT_AROUND: u64 = 16 * PAGE;
+/// How much instead, once a trustlet is filling a large buffer from its start.
+const STREAM_AHEAD: u64 = 256 * PAGE;
 /// A space that has taken more pages than this is cheaper to drop than to keep for the next call.
 const MAX_PAGES_TO_KEEP: usize = 4096;
 
@@ -30,12 +33,14 @@ pub struct AddressSpace {
     regions: Rc<Regions>,
     tables: PageTables,
     pages_taken: usize,
+    /// Whether it will be reset. If not, nobody needs to know which pages were written.
+    tracks_writes: bool,
 }
 
 impl AddressSpace {
     /// A space in which nothing is mapped.
     pub fn new(tables: PageTables, image: Rc<Image>) -> Self {
-        Self { image, regions: Rc::default(), tables, pages_taken: 0 }
+        Self { image, regions: Rc::default(), tables, pages_taken: 0, tracks_writes: false }
     }
 
     /// The page tables, to run on.
@@ -44,9 +49,9 @@ impl AddressSpace {
     }
 
     /// A copy-on-write copy. This space must not run or change again.
-    pub fn fork(&self) -> Result<Self, OutOfMemory> {
+    pub fn fork(&self, tracks_writes: bool) -> Result<Self, OutOfMemory> {
         let (image, regions) = (self.image.clone(), self.regions.clone());
-        Ok(Self { image, regions, tables: self.tables.fork()?, pages_taken: 0 })
+        Ok(Self { image, regions, tables: self.tables.fork()?, pages_taken: 0, tracks_writes })
     }
 
     /// Changes `len` bytes of mappings from `start`.
@@ -67,7 +72,7 @@ impl AddressSpace {
         Ok(Ok(()))
     }
 
-    /// Resolves a page fault, or confirms that it cannot be resolved.
+    /// Resolves a page fault, or says why it cannot be resolved.
     pub fn fault(&mut self, machine: &mut impl Machine, at: UserAddress) -> Result<(), Ending> {
         let (range, region) = self.regions.accessible(at.0).ok_or(Ending::Segfault(at))?;
         let around = |size: u64| {
@@ -77,23 +82,29 @@ impl AddressSpace {
         let missing = self.tables.page(at.0).is_none();
         match region.source(at.0) {
             _ if region.is_writable() && !self.tables.is_writable(at.0) => {
-                self.make_private(machine, around(FAULT_AROUND), region)?;
+                let near = around(FAULT_AROUND);
+                let in_order = missing && self.tables.is_dirty(near.start - PAGE);
+                let streaming = in_order && self.pages_taken > MAX_PAGES_TO_KEEP / 4;
+                let end = if streaming { around(STREAM_AHEAD).end } else { near.end };
+                self.make_private(machine, near.start..end, region, in_order)?;
             }
-            Source::Zeros if missing => self.make_private(machine, around(PAGE), region)?,
+            Source::Zeros if missing => self.make_private(machine, around(PAGE), region, false)?,
             Source::Image(offset) if missing => {
                 self.image.page(machine, offset)?;
                 self.map_cached(around(LARGE_PAGE), region)?;
             }
-            _ => return Err(Ending::Segfault(at)),
+            _ => return Err(Abort::Access(at).into()),
         }
         Ok(())
     }
 
+    /// Pages that `will_be_written` start dirty, which spares the processor a fault to mark each.
     fn make_private(
         &mut self,
         machine: &mut impl Machine,
         range: Range<u64>,
         region: Region,
+        will_be_written: bool,
     ) -> Result<(), Abort> {
         self.tables.fill(range, |mut slot| {
             let page = match (slot.page(), region.source(slot.address)) {
@@ -103,6 +114,9 @@ impl AddressSpace {
                 (None, Source::Image(offset)) => self.image.page(machine, offset)?.copy(),
             };
             slot.map(page?.into(), region.permissions);
+            if will_be_written || !self.tracks_writes {
+                slot.write();
+            }
             self.pages_taken += 1;
             Ok(())
         })
@@ -147,6 +161,8 @@ impl AddressSpace {
     ) -> Result<(), Ending> {
         for (at, part) in pieces(to, bytes.len()) {
             if !self.tables.is_writable(at.0) {
+                let region = self.regions.accessible(at.0).filter(|it| it.1.is_writable());
+                region.ok_or(Ending::Segfault(at))?;
                 self.fault(machine, at)?;
             }
             self.tables.fill(at.0..at.0 + 1, |slot| {
@@ -168,8 +184,7 @@ impl AddressSpace {
         for &UserAddress(page) in addresses {
             if let Some((_, region)) = self.regions.accessible(page).filter(|it| it.1.is_writable())
             {
-                self.make_private(machine, page..page + PAGE, region)?;
-                self.tables.change(page..page + PAGE, |slot| _ = slot.write())?;
+                self.make_private(machine, page..page + PAGE, region, true)?;
             }
         }
         Ok(())
