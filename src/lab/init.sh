@@ -6,7 +6,7 @@ set -eu
 /busybox mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
-for module in irqbypass kvm kvm-amd; do
+for module in irqbypass kvm kvm-amd tun; do
     insmod "/$module.ko"
 done
 ip link set lo up

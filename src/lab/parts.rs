@@ -1,4 +1,4 @@
-//! The lab's kernel, its KVM modules and a static BusyBox, unpacked from Debian's packages into
+//! The lab's kernel, its KVM and tap modules and a static BusyBox, unpacked from Debian's packages into
 //! the user's cache. Nothing is installed on the host.
 
 use std::fs::{self, File};
@@ -9,13 +9,13 @@ use std::process::{Command, Stdio};
 use crate::{Error, cannot};
 
 /// The suffix is the version of the directory's layout.
-const DIRECTORY: &str = "lab-v1";
+const DIRECTORY: &str = "lab-v2";
 
 /// The packages that depend on the current 6.12 cloud kernel, in Debian 12 and in Debian 13.
 const KERNEL_METAPACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"];
 
 /// What goes into the initramfs.
-pub const GUEST_FILES: [&str; 4] = ["busybox", "irqbypass.ko", "kvm.ko", "kvm-amd.ko"];
+pub const GUEST_FILES: [&str; 5] = ["busybox", "irqbypass.ko", "kvm.ko", "kvm-amd.ko", "tun.ko"];
 
 /// The directory that holds the parts. If it exists, it is complete.
 pub struct Parts(PathBuf);

@@ -8,6 +8,6 @@ find tree -type f -path '*/bin/busybox' -exec mv {} parts/busybox \;
 test -f parts/vmlinuz
 
 # Decompressing once here is much faster than at each emulated boot.
-for module in irqbypass kvm kvm-amd; do
+for module in irqbypass kvm kvm-amd tun; do
     parts/busybox xzcat "$(find tree -name "$module.ko.xz")" >"parts/$module.ko"
 done

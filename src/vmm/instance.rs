@@ -11,7 +11,7 @@ use crate::devices::{BootTimer, Ports, standard_input};
 use crate::ending::{Ending, Outcome};
 use crate::monitor::{self, MonitorVm, SharedMonitor};
 use crate::plain::{self, Board, Machine};
-use crate::vcpu;
+use crate::{vcpu, virtio};
 
 /// Why an instance cannot do what it is asked.
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +37,9 @@ pub enum Error {
     /// An ordinary VM cannot be built.
     #[error(transparent)]
     Plain(#[from] plain::Error),
+    /// A virtio device cannot be made.
+    #[error(transparent)]
+    Virtio(#[from] virtio::Error),
     /// A confidential VM cannot be launched.
     #[error(transparent)]
     Confidential(#[from] confidential::Error),
@@ -59,7 +62,7 @@ pub struct Instance {
 }
 
 enum Running {
-    Plain(Machine),
+    Plain(Machine, virtio::Devices),
     Kernel,
     Monitor(Box<SharedMonitor>),
 }
@@ -102,8 +105,9 @@ impl Instance {
                 }
             }
         } else {
-            let board = Board::new(&kvm, &config.machine_config, boot_timer)?;
-            Running::Plain(board.start(boot_source, &ending)?)
+            let mut board = Board::new(&kvm, &config.machine_config, boot_timer)?;
+            let devices = virtio::Attached::new(&config.devices, &mut board)?;
+            Running::Plain(board.start(boot_source, &ending)?, devices.serve(&ending)?)
         };
         self.running.get_or_init(|| running);
         Ok(())
@@ -133,7 +137,7 @@ impl Instance {
     /// The state's name in the API.
     pub(crate) fn state(&self) -> &'static str {
         match self.running.get() {
-            Some(Running::Plain(machine)) if machine.is_paused() => "Paused",
+            Some(Running::Plain(machine, _)) if machine.is_paused() => "Paused",
             Some(_) => "Running",
             None => "Not started",
         }
@@ -158,14 +162,23 @@ impl Instance {
     }
 
     pub(crate) fn plain(&self) -> Result<&Machine, Error> {
+        self.plain_parts().map(|(machine, _)| machine)
+    }
+
+    pub(crate) fn devices(&self) -> Result<&virtio::Devices, Error> {
+        self.plain_parts().map(|(_, devices)| devices)
+    }
+
+    fn plain_parts(&self) -> Result<(&Machine, &virtio::Devices), Error> {
         match self.running.get() {
-            Some(Running::Plain(machine)) => Ok(machine),
+            Some(Running::Plain(machine, devices)) => Ok((machine, devices)),
             Some(_) => Err(Error::NotPlain),
             None => Err(Error::NotStarted),
         }
     }
 
-    fn lock_config(&self) -> MutexGuard<'_, VmConfig> {
+    /// The configuration in any phase, so that it can follow a running device.
+    pub(crate) fn lock_config(&self) -> MutexGuard<'_, VmConfig> {
         self.config.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

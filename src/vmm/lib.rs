@@ -24,6 +24,7 @@ mod plain;
 pub mod seccomp;
 pub mod signals;
 mod vcpu;
+mod virtio;
 
 pub use self::instance::{Error, Instance};
 

@@ -59,7 +59,7 @@ fn a_fault_names_its_cause_and_keeps_the_connection() {
         ("PUT /boot-source", r#"{"kernel_image_path": "."}"#, "not a regular file"),
         ("PUT /machine-config", r#"{"vcpu_count": 1}"#, "missing field `mem_size_mib`"),
         ("PUT /sev-config", r#"{"snp": true, "simulat": true}"#, "unknown field `simulat`"),
-        ("PUT /drives/root", "{}", "`PUT /drives/root` is not supported"),
+        ("PUT /pmem/root", "{}", "`PUT /pmem/root` is not supported"),
         ("PATCH /vm", "{}", "missing field `state`"),
         ("PUT /actions", r#"{"action_type": "InstanceStart"}"#, "`boot-source`"),
         ("PUT /actions", r#"{"action_type": "FlushMetrics"}"#, "before starting the microVM"),

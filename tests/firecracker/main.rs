@@ -3,6 +3,7 @@
 mod api;
 mod command_line;
 mod confidential;
+mod devices;
 mod guests;
 mod harness;
 mod observing;

@@ -4,6 +4,7 @@
 //! hand-over, and a long call into the monitor holds up no other route.
 
 mod counting;
+mod device_routes;
 mod head;
 mod http;
 mod monitor_routes;

@@ -5,26 +5,14 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::http::Request;
-use super::monitor_routes;
 use super::response::Response;
+use super::{device_routes, monitor_routes};
 use crate::config::{self, BootSource, MachineConfig, SevConfig};
 use crate::input::{self, JsonError};
-use crate::{FIRECRACKER_VERSION, Instance, instance, logger, metrics, monitor, plain};
+use crate::{FIRECRACKER_VERSION, Instance, instance, logger, metrics, monitor, plain, virtio};
 
 /// The first segments of Firecracker's routes that this release lacks.
-const UNSUPPORTED: &[&str] = &[
-    "balloon",
-    "cpu-config",
-    "drives",
-    "entropy",
-    "hotplug",
-    "mmds",
-    "network-interfaces",
-    "pmem",
-    "serial",
-    "snapshot",
-    "vsock",
-];
+const UNSUPPORTED: &[&str] = &["cpu-config", "hotplug", "mmds", "pmem", "serial", "snapshot"];
 
 /// Why a request fails. The text is the `fault_message`.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +27,8 @@ pub enum Error {
     Query(String),
     #[error("A session's identifier is written in hex.")]
     SessionId,
+    #[error("The id in the path is not the id in the body.")]
+    IdMismatch,
     #[error(transparent)]
     Json(#[from] JsonError),
     #[error(transparent)]
@@ -52,12 +42,19 @@ pub enum Error {
     #[error(transparent)]
     Metrics(#[from] metrics::Error),
     #[error(transparent)]
+    Virtio(#[from] virtio::Error),
+    #[error(transparent)]
     Monitor(#[from] monitor::Error),
 }
 
 impl Error {
     pub fn no_route(request: &Request) -> Self {
         Self::NoRoute(request.method.to_owned(), request.path.to_owned())
+    }
+
+    pub fn unsupported(request: &Request) -> Self {
+        let route = request.path.trim_matches('/');
+        config::Error::Unsupported(format!("{} /{route}", request.method)).into()
     }
 }
 
@@ -145,12 +142,13 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
             }
             Ok(Response::DONE)
         }
-        (method, route)
-            if UNSUPPORTED.iter().any(|&name| route.split('/').next() == Some(name)) =>
-        {
-            Err(config::Error::Unsupported(format!("{method} /{route}")).into())
-        }
-        _ => Err(Error::no_route(request)),
+        (_, route) => match route.split('/').next().unwrap_or_default() {
+            name if device_routes::NAMES.contains(&name) => {
+                device_routes::answer(instance, request)
+            }
+            name if UNSUPPORTED.contains(&name) => Err(Error::unsupported(request)),
+            _ => Err(Error::no_route(request)),
+        },
     }
 }
 

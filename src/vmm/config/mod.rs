@@ -1,16 +1,19 @@
 //! A VM's configuration, as the config file and the API's bodies spell it.
 
 mod boot_source;
+mod devices;
 mod machine;
 mod other_keys;
 mod sev;
 
 use std::path::Path;
 
+use hushfire_virtio::{balloon, block, entropy, net, vsock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::boot_source::BootSource;
+pub use self::devices::DevicesConfig;
 pub use self::machine::{HugePages, MachineConfig, MachineConfigUpdate};
 pub use self::sev::SevConfig;
 use crate::input::{self, FileError, Input, JsonError};
@@ -56,6 +59,21 @@ pub enum Error {
     /// The host data is not 32 bytes in hex.
     #[error("`host_data` must be 64 hex digits")]
     HostData,
+    /// A device's id is malformed.
+    #[error("the id {0:?} must be made of letters, digits and underscores")]
+    DeviceId(String),
+    /// A partition's id is malformed.
+    #[error("`partuuid` must be made of hex digits and hyphens")]
+    PartUuid,
+    /// Two drives are the root.
+    #[error("another drive is the root device already")]
+    SecondRoot,
+    /// Two network interfaces have the same address or tap.
+    #[error("the network interface {1:?} has that `{0}` already")]
+    SharedWith(&'static str, String),
+    /// The balloon is larger than the VM.
+    #[error("the balloon's `amount_mib` is more than `mem_size_mib`")]
+    BalloonSize,
 }
 
 /// Everything that says what a VM is: the config file, and the answer to `GET /vm/config`.
@@ -72,6 +90,9 @@ pub struct VmConfig {
     pub metrics: Option<MetricsConfig>,
     /// Whether and how the VM is confidential.
     pub sev_config: Option<SevConfig>,
+    /// Its virtio devices.
+    #[serde(flatten)]
+    pub devices: DevicesConfig,
 }
 
 /// A config file before its other keys are checked.
@@ -83,6 +104,11 @@ struct ConfigFile {
     machine_config: Option<MachineConfig>,
     metrics: Option<MetricsConfig>,
     sev_config: Option<SevConfig>,
+    balloon: Option<balloon::BalloonConfig>,
+    drives: Option<Vec<block::DriveConfig>>,
+    network_interfaces: Option<Vec<net::InterfaceConfig>>,
+    vsock: Option<vsock::VsockConfig>,
+    entropy: Option<entropy::EntropyConfig>,
     #[serde(flatten)]
     others: Map<String, Value>,
 }
@@ -95,11 +121,19 @@ impl VmConfig {
 
     /// Parses and checks a config file's contents.
     pub fn from_json(bytes: &[u8]) -> Result<Self, Error> {
-        let ConfigFile { boot_source, logger, machine_config, metrics, sev_config, others } =
-            input::json(bytes)?;
+        let file: ConfigFile = input::json(bytes)?;
+        let ConfigFile { boot_source, logger, machine_config, metrics, sev_config, others, .. } =
+            file;
         others.iter().try_for_each(|(key, value)| other_keys::check(key, value))?;
         let machine_config = machine_config.unwrap_or_default();
-        let config = Self { boot_source, logger, machine_config, metrics, sev_config };
+        let ConfigFile { balloon, vsock, entropy, .. } = file;
+        let mut devices = DevicesConfig { balloon, vsock, entropy, ..DevicesConfig::default() };
+        file.drives.into_iter().flatten().try_for_each(|drive| devices.put_drive(drive))?;
+        file.network_interfaces
+            .into_iter()
+            .flatten()
+            .try_for_each(|it| devices.put_interface(it))?;
+        let config = Self { boot_source, logger, machine_config, metrics, sev_config, devices };
         config.check()?;
         Ok(config)
     }
@@ -116,6 +150,10 @@ impl VmConfig {
         if self.snp().is_some() && self.machine_config.huge_pages != HugePages::None {
             return Err(Error::Unsupported("huge_pages with sev-config".to_owned()));
         }
+        if let Some(key) = self.snp().and(self.devices.any()) {
+            return Err(Error::Unsupported(format!("{key} with sev-config")));
+        }
+        self.devices.balloon.iter().try_for_each(|it| self.machine_config.check_balloon(it))?;
         self.boot_source.as_ref().ok_or(Error::NoBootSource)
     }
 

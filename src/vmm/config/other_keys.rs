@@ -8,10 +8,9 @@ use serde_json::{Map, Value};
 use super::{Error, SevConfig};
 
 /// Firecracker's lists that this release lacks. They may be empty.
-const UNSUPPORTED_LISTS: [&str; 3] = ["drives", "network-interfaces", "pmem"];
+const UNSUPPORTED_LISTS: [&str; 1] = ["pmem"];
 /// Firecracker's sections that this release lacks. They may be null.
-const UNSUPPORTED_SECTIONS: [&str; 6] =
-    ["balloon", "cpu-config", "entropy", "memory-hotplug", "mmds-config", "vsock"];
+const UNSUPPORTED_SECTIONS: [&str; 3] = ["cpu-config", "memory-hotplug", "mmds-config"];
 
 /// Refuses a key that asks for something, and warns of one that means nothing.
 pub(super) fn check(key: &str, value: &Value) -> Result<(), Error> {

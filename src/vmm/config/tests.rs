@@ -82,8 +82,9 @@ fn a_refusal_names_its_cause() {
         json!({"machine-config": machine})
     };
     for (extra, cause) in [
-        (json!({"drives": [{"drive_id": "root"}]}), "`drives` is not supported"),
-        (json!({"entropy": {}}), "`entropy` is not supported"),
+        (json!({"pmem": [{"id": "root"}]}), "`pmem` is not supported"),
+        (json!({"drives": [{"drive_id": "root"}]}), "drives[0]: missing field `is_root_device`"),
+        (json!({"entropy": {}, "sev-config": {"snp": true}}), "`entropy with sev-config` is not"),
         (json!({"boot-source": null}), "`boot-source`"),
         (json!({"sev-config": {}}), "missing field `snp`"),
         (json!({"sev-config": {"snp": true, "simulated": true}}), "`simulated`"),

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use hushfire_virtio::DOORBELL_OFFSET;
 use kvm_bindings::{KVM_PIT_SPEAKER_DUMMY, kvm_pit_config};
-use kvm_ioctls::{IoEventAddress, Kvm, VcpuFd, VmFd};
+use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VcpuFd, VmFd};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
@@ -14,9 +15,6 @@ use super::{Error, Machine, acpi, boot_data, cannot, memory, mp_table, registers
 use crate::config::{BootSource, MachineConfig};
 use crate::devices::{BootTimer, InterruptLine, MmioBus, MmioDevice, Ports, i8042, serial};
 use crate::ending::Ending;
-
-/// The register to which a virtio driver writes the index of a queue that has work.
-const QUEUE_NOTIFY: u64 = 0x50;
 
 /// A VM that has memory and interrupt controllers, and takes devices.
 pub struct Board {
@@ -75,22 +73,20 @@ impl Board {
 
     /// Gives a virtio device the next address and interrupt line, and tells the guest of it.
     ///
-    /// Writing `interrupt` raises the line. KVM writes each of `queues` when the guest notifies
-    /// that queue, so neither passes through a vCPU's thread.
-    pub fn add_virtio<'a>(
+    /// Writing `interrupt` raises the line. KVM writes `doorbell` when the guest notifies any
+    /// queue, so neither passes through a vCPU's thread.
+    pub fn add_virtio(
         &mut self,
         device: Arc<dyn MmioDevice>,
         interrupt: &EventFd,
-        queues: impl IntoIterator<Item = &'a EventFd>,
+        doorbell: &EventFd,
     ) -> Result<(), Error> {
         let irq = { VIRTIO_IRQS }.nth(self.virtio.len()).ok_or(Error::TooManyDevices)?;
         let address = self.hardware.mmio.add(device);
         self.connect(interrupt, irq)?;
-        let notify = IoEventAddress::Mmio(u64::from(address) + QUEUE_NOTIFY);
-        for (index, queue) in (0u32..).zip(queues) {
-            let registered = self.hardware.vm.register_ioevent(queue, &notify, index);
-            registered.map_err(cannot("connect a device's queue"))?;
-        }
+        let notify = IoEventAddress::Mmio(u64::from(address) + DOORBELL_OFFSET);
+        let registered = self.hardware.vm.register_ioevent(doorbell, &notify, NoDatamatch);
+        registered.map_err(cannot("connect a device's doorbell"))?;
         self.virtio.push(VirtioSlot { address, irq });
         Ok(())
     }

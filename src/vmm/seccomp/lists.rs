@@ -12,8 +12,9 @@ use super::program::Rule::{self, Allow, AllowIf, Fail};
 pub fn of(role: Role) -> impl Iterator<Item = Rule> {
     let own: &[&[Rule]] = match role {
         // Its filter stays under those of the threads that it starts, so it needs all of theirs.
-        Role::Api => &[VCPU, WORKER, API],
+        Role::Api => &[VCPU, VIRTIO, WORKER, API],
         Role::Vcpu => &[VCPU],
+        Role::Virtio => &[VIRTIO],
         Role::Worker => &[WORKER],
     };
     EVERY_THREAD.iter().chain(own.iter().copied().flatten()).copied()
@@ -36,13 +37,29 @@ const EVERY_THREAD: &[Rule] = &[
     Allow(&[getpid, gettid, tgkill]),
 ];
 
-const VCPU: &[Rule] = &[ioctls(&[
-    kvm(0x46), // KVM_SET_USER_MEMORY_REGION, for the simulator
-    kvm(0x80), // KVM_RUN
-    kvm(0x83), // KVM_GET_SREGS, for the simulator
-    kvm(0xad), // KVM_KVMCLOCK_CTRL, after a pause
-    kvm(0xd2), // KVM_SET_MEMORY_ATTRIBUTES, for a page state change under SEV-SNP
-])];
+const VCPU: &[Rule] = &[
+    ioctls(&[
+        kvm(0x46), // KVM_SET_USER_MEMORY_REGION, for the simulator
+        kvm(0x80), // KVM_RUN
+        kvm(0x83), // KVM_GET_SREGS, for the simulator
+        kvm(0xad), // KVM_KVMCLOCK_CTRL, after a pause
+        kvm(0xd2), // KVM_SET_MEMORY_ATTRIBUTES, for a page state change under SEV-SNP
+    ]),
+    // A driver that resets its drive waits for the requests under way.
+    Allow(&[io_uring_enter]),
+];
+
+const VIRTIO: &[Rule] = &[
+    Allow(&[epoll_wait, epoll_pwait, epoll_ctl]),
+    // Drives. Their rings are restricted to the same three operations.
+    Allow(&[preadv, preadv2, pwritev, pwritev2, fdatasync, io_uring_enter]),
+    // Taps.
+    Allow(&[readv]),
+    ioctls(&[kind(libc::TUNSETOFFLOAD)]),
+    // The host's end of vsock.
+    AllowIf { call: socket, argument: 0, mask: !0, values: &[libc::AF_UNIX as u32] },
+    Allow(&[accept4, connect, recvfrom, sendto, sendmsg, shutdown]),
+];
 
 const WORKER: &[Rule] = &[Allow(&[poll, ppoll])];
 
@@ -53,6 +70,9 @@ const API: &[Rule] = &[
     // Files.
     Allow(&[open, openat, fstat, newfstatat, statx, lseek, pread64, fcntl, unlink, unlinkat]),
     Allow(&[getcwd]),
+    // Making virtio devices.
+    Allow(&[epoll_create1, io_uring_setup, io_uring_register]),
+    ioctls(&[kind(libc::SIOCGIFINDEX), kind(libc::TUNSETIFF), kind(libc::TUNSETVNETHDRSZ)]),
     // The console's terminal.
     Allow(&[getpgrp]),
     ioctls(&[kind(TIOCGPGRP), kind(TCGETS), kind(TCGETS2), kind(TCSETS), kind(TCSETS2)]),

@@ -26,6 +26,8 @@ pub(crate) enum Role {
     Api,
     /// Runs a kernel's vCPU.
     Vcpu,
+    /// Serves the virtio devices.
+    Virtio,
     /// Moves data between descriptors that are open already.
     Worker,
 }

@@ -8,7 +8,7 @@ use syscalls::Sysno;
 use super::program::{AUDIT_ARCH_X86_64, Rule, compile};
 use super::{Role, confine, enable, lists};
 
-const ROLES: [Role; 3] = [Role::Api, Role::Vcpu, Role::Worker];
+const ROLES: [Role; 4] = [Role::Api, Role::Vcpu, Role::Virtio, Role::Worker];
 
 /// What the kernel would make of a call that has `argument` in every place.
 fn interpret(code: &[sock_filter], architecture: u32, call: u32, argument: u32) -> u32 {

@@ -18,6 +18,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     setup::python()?;
     setup::require("curl", &["--version"], "curl")?;
     setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
+    setup::require("ip", &["-Version"], "iproute2")?;
     setup::lab()?;
     lint::run(workspace)?;
     kernel::run(workspace)?;

@@ -1,0 +1,168 @@
+//! The network device (section 5.1), which joins the guest to a tap.
+
+mod config;
+mod receiver;
+mod tap;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+use virtio_bindings::virtio_ids::VIRTIO_ID_NET;
+use virtio_bindings::virtio_net::*;
+
+pub use self::config::{InterfaceConfig, InterfaceUpdate, MacAddress};
+use self::receiver::Receiver;
+use crate::device::{Device, Fault, Identity, Turn, features};
+use crate::queue::{Chain, Queue};
+use crate::rate_limiter::RateLimiter;
+
+const RECEIVE_QUEUE: usize = 0;
+const TRANSMIT_QUEUE: usize = 1;
+const HEADER_SIZE: usize = size_of::<virtio_net_hdr_v1>();
+/// Section 5.1.4.1.
+const MIN_MTU: u16 = 68;
+
+const MERGED_BUFFERS: u64 = features(&[VIRTIO_NET_F_MRG_RXBUF]);
+const OFFLOADS: u64 = features(&[
+    VIRTIO_NET_F_CSUM,
+    VIRTIO_NET_F_HOST_TSO4,
+    VIRTIO_NET_F_HOST_TSO6,
+    VIRTIO_NET_F_HOST_UFO,
+    VIRTIO_NET_F_GUEST_CSUM,
+    VIRTIO_NET_F_GUEST_TSO4,
+    VIRTIO_NET_F_GUEST_TSO6,
+    VIRTIO_NET_F_GUEST_UFO,
+]);
+
+/// Why a network interface cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The address is malformed.
+    #[error("{0:?} is not a MAC address such as 06:00:ac:10:00:02")]
+    MacAddress(String),
+    /// The MTU is too small.
+    #[error("`mtu` must be at least {MIN_MTU}")]
+    Mtu,
+    /// The tap does not exist.
+    #[error("there is no tap named {0:?} in this network namespace: `ip tuntap add` makes one")]
+    NoTap(String),
+    /// The host has no taps that we may use.
+    #[error("cannot open /dev/net/tun: {0}")]
+    Tun(io::Error),
+    /// The tap exists, and is not for us.
+    #[error("cannot attach to the tap {0:?}: {1}")]
+    Attach(String, String),
+}
+
+/// A network interface.
+pub struct Net {
+    id: String,
+    mac: Option<MacAddress>,
+    mtu: Option<u16>,
+    tap: File,
+    /// False only if the tap was empty when it was last read, and has not signalled since.
+    tap_has_frames: bool,
+    /// The driver's features, until the tap has been told of them.
+    new_features: Option<u64>,
+    receiver: Receiver,
+    receive_limiter: RateLimiter,
+    transmit_limiter: RateLimiter,
+    chain: Chain,
+}
+
+impl Net {
+    /// Attaches to the tap that `config` names.
+    pub fn new(config: &InterfaceConfig) -> Result<Self, Error> {
+        config.check()?;
+        tap::open(&config.host_dev_name).map(|tap| Self::on(tap, config))
+    }
+
+    pub(crate) fn on(tap: File, config: &InterfaceConfig) -> Self {
+        Self {
+            id: config.iface_id.clone(),
+            mac: config.guest_mac,
+            mtu: config.mtu,
+            tap,
+            tap_has_frames: true,
+            new_features: None,
+            receiver: Receiver::default(),
+            receive_limiter: RateLimiter::new(config.rx_rate_limiter),
+            transmit_limiter: RateLimiter::new(config.tx_rate_limiter),
+            chain: Chain::default(),
+        }
+    }
+
+    /// Changes the limits.
+    pub fn update(&mut self, update: &InterfaceUpdate) {
+        self.receive_limiter.update(update.rx_rate_limiter);
+        self.transmit_limiter.update(update.tx_rate_limiter);
+    }
+
+    fn transmit(&mut self, queue: &mut Queue, turn: &mut Turn) -> Result<(), Fault> {
+        while self.transmit_limiter.admits(turn) && queue.pop(&mut self.chain)? {
+            self.transmit_limiter.charge(self.chain.readable.len());
+            // The host's kernel checks the frame. As on a wire, one that cannot go is lost.
+            if let Err(cause) = self.chain.readable.write_to(&self.tap) {
+                turn.complain(format_args!("has dropped a frame that its tap refused: {cause}"));
+            }
+            queue.complete(self.chain.head, 0)?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, queue: &mut Queue, turn: &mut Turn) -> Result<(), Fault> {
+        while self.tap_has_frames && self.receive_limiter.admits(turn) {
+            let Some(room) = self.receiver.room(queue, &mut self.chain)? else { break };
+            match room.read_from(&self.tap) {
+                Ok(len @ 1..) => {
+                    self.receive_limiter.charge(len);
+                    self.receiver.deliver(len, queue)?;
+                }
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(cause.into()),
+                _ => self.tap_has_frames = false,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Device for Net {
+    fn identity(&self) -> Identity {
+        let mac = u64::from(self.mac.is_some()) << VIRTIO_NET_F_MAC;
+        let mtu = u64::from(self.mtu.is_some()) << VIRTIO_NET_F_MTU;
+        Identity {
+            name: format!("network interface {:?}", self.id),
+            kind: VIRTIO_ID_NET,
+            features: OFFLOADS | MERGED_BUFFERS | mac | mtu,
+            queue_count: 2,
+            source: Some(self.tap.as_raw_fd()),
+        }
+    }
+
+    fn config_space(&self) -> Vec<u8> {
+        let unused_status_and_queue_pairs = [0; 4];
+        let mtu = self.mtu.unwrap_or(0).to_le_bytes();
+        [&self.mac.unwrap_or_default().0[..], &unused_status_and_queue_pairs, &mtu].concat()
+    }
+
+    fn activate(&mut self, features: u64) {
+        self.receiver = Receiver::new(features & MERGED_BUFFERS != 0);
+        (self.new_features, self.tap_has_frames) = (Some(features), true);
+    }
+
+    fn serve(&mut self, queues: &mut [Queue], turn: &mut Turn) -> Result<(), Fault> {
+        if let Some(features) = self.new_features.take()
+            && let Err(cause) = tap::set_offloads(&self.tap, features)
+        {
+            turn.complain(format_args!("cannot set its tap's offloads: {cause}"));
+        }
+        self.tap_has_frames |= turn.ready == Some(self.tap.as_raw_fd());
+        self.transmit(&mut queues[TRANSMIT_QUEUE], turn)?;
+        self.receive(&mut queues[RECEIVE_QUEUE], turn)
+    }
+
+    fn reset(&mut self) {
+        self.receiver = Receiver::default();
+    }
+}

@@ -1,0 +1,8 @@
+//! The devices under a mock driver and a fake clock.
+
+mod balloon;
+mod block;
+mod driver;
+mod hostile;
+mod net;
+mod vsock;

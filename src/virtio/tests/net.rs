@@ -1,0 +1,64 @@
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
+
+use virtio_bindings::virtio_net::VIRTIO_NET_F_MRG_RXBUF;
+
+use super::driver::{Driver, QUEUE_SIZE};
+use crate::net::{InterfaceConfig, InterfaceUpdate, Net};
+use crate::rate_limiter::{RateLimiterConfig, TokenBucketConfig};
+
+/// An interface, and the other end of what stands in for its tap.
+pub fn interface() -> (Driver<Net>, UnixDatagram) {
+    let (tap, host) = UnixDatagram::pair().unwrap();
+    tap.set_nonblocking(true).unwrap();
+    host.set_nonblocking(true).unwrap();
+    (Driver::new(Net::on(OwnedFd::from(tap).into(), &InterfaceConfig::default())), host)
+}
+
+#[test]
+fn a_frame_spans_as_many_buffers_as_it_needs() {
+    let ((mut driver, host), mut rng) = (interface(), fastrand::Rng::with_seed(1));
+    host.send(&[7; 60]).unwrap();
+    assert_eq!(driver.written(0), None);
+    (0..64).for_each(|_| driver.offer(0, &[], &[1500]));
+    assert_eq!(driver.written(0).unwrap().len(), 60);
+
+    for len in [12, 1500, 1501, 3000, 65_562, 100] {
+        let mut frame: Vec<_> = (0..len).map(|_| rng.u8(..)).collect();
+        host.send(&frame).unwrap();
+        let parts: Vec<_> = std::iter::from_fn(|| driver.written(0)).collect();
+        frame[10..12].copy_from_slice(&(usize::div_ceil(len, 1500) as u16).to_le_bytes());
+        assert_eq!(parts.concat(), frame);
+        parts.iter().for_each(|_| driver.offer(0, &[], &[1500]));
+    }
+
+    driver.restart(1 << VIRTIO_NET_F_MRG_RXBUF, QUEUE_SIZE.into());
+    driver.offer(0, &[], &[11, 100]);
+    host.send(&[7; 14]).unwrap();
+    assert_eq!(driver.written(0).unwrap(), [7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 1, 0, 7, 7]);
+}
+
+#[test]
+fn each_direction_has_its_own_limit() {
+    let (mut driver, host) = interface();
+    let limit = |size| {
+        let ops = Some(TokenBucketConfig { size, one_time_burst: None, refill_time: 1000 });
+        Some(RateLimiterConfig { ops, bandwidth: None })
+    };
+    let (rx_rate_limiter, tx_rate_limiter) = (limit(2), limit(3));
+    let update = InterfaceUpdate { rx_rate_limiter, tx_rate_limiter, ..Default::default() };
+    driver.device.with(|net| net.update(&update));
+    driver.now = std::time::Instant::now();
+    for _ in 0..8 {
+        host.send(&[0; 60]).unwrap();
+        driver.offer(0, &[], &[70_000]);
+        driver.offer(1, &[&[0; 12], &[5; 48]], &[]);
+    }
+    for _ in 0..2 {
+        assert_eq!(std::iter::from_fn(|| driver.written(0)).count(), 2);
+        let sent: Vec<_> = std::iter::from_fn(|| host.recv(&mut [0; 100]).ok()).collect();
+        assert_eq!(sent, [60; 3]);
+        driver.now += Duration::from_secs(1);
+    }
+}
