@@ -62,7 +62,13 @@ fn assert_echoes(mut input: impl Read, mut output: impl Write + Send) {
 #[test]
 fn a_guest_uses_drives_entropy_vsock_and_the_balloon() {
     require_linux!();
+    // Binding each driver afresh resets its device.
     let script = "
+        for device in /sys/bus/virtio/devices/*; do
+            driver=$(realpath $device/driver)
+            basename $device >$driver/unbind
+            basename $device >$driver/bind
+        done
         dd if=/dev/vda of=/dev/vdb bs=256k iflag=direct conv=fsync
         dd if=/dev/vdb of=/dev/vdc bs=64k iflag=direct conv=fsync
         if echo x 2>/dev/null >/dev/vda; then exit 1; fi

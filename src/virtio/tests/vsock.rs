@@ -159,6 +159,8 @@ fn a_slow_reader_loses_nothing_and_a_guest_past_its_credit_is_reset() {
         assert_eq!(was_reset, !keeps_to_credit);
         if keeps_to_credit {
             guest.send(own(op::RESET), &[]);
+            guest.send(own(op::REQUEST), &[]);
+            guest.expect(op::RESET);
             stream.set_nonblocking(true).unwrap();
             let mut received = Vec::new();
             assert!((0..100).any(|_| {

@@ -87,12 +87,15 @@ impl Switchboard {
     ) {
         let ports = Ports { host: header.destination_port.get(), guest: header.source_port.get() };
         let is_stream = header.socket_type == STREAM;
-        if let Some(connection) = self.connections.get_mut(&ports).filter(|_| is_stream) {
+        let known = self.connections.get_mut(&ports);
+        let is_new = known.is_none();
+        if let Some(connection) = known.filter(|it| is_stream && it.phase != Phase::Abandoned) {
             match connection.take_packet(header, data) {
                 Ok(()) => self.review(ports, turn),
                 Err(_) => self.end(ports),
             }
         } else if is_stream
+            && is_new
             && header.op == op::REQUEST
             && self.has_room()
             && let Ok(socket) = listener.dial(ports.host)
