@@ -30,3 +30,10 @@ fn linux_bzimage_runs_a_command() {
     let console = run("configs/linux-bzimage.json").wait().console();
     assert!(console.contains("Linux 6.12."), "{console}");
 }
+
+#[test]
+fn linux_drive_has_its_root_on_a_drive() {
+    require_linux!();
+    let console = run("configs/linux-drive.json").wait().console();
+    assert!(console.contains("/dev/root / ext4 ro"), "{console}");
+}
