@@ -15,6 +15,7 @@ const MAX_BYTES_A_REQUEST: usize = 64 << 10;
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct EntropyConfig {
     /// Limits the guest's requests.
+    #[serde(serialize_with = "RateLimiterConfig::serialize_in_force")]
     pub rate_limiter: Option<RateLimiterConfig>,
 }
 

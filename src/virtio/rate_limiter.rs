@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::device::Turn;
 
@@ -34,6 +34,12 @@ pub struct TokenBucketConfig {
     pub refill_time: u64,
 }
 
+impl TokenBucketConfig {
+    fn limits(&self) -> bool {
+        self.size > 0 && self.refill_time > 0
+    }
+}
+
 impl RateLimiterConfig {
     /// Replaces the buckets of `config` that `update` has.
     pub(crate) fn merge(config: &mut Option<Self>, update: Option<Self>) {
@@ -41,6 +47,16 @@ impl RateLimiterConfig {
             let old = config.unwrap_or_default();
             *config = Some(Self { bandwidth: bandwidth.or(old.bandwidth), ops: ops.or(old.ops) });
         }
+    }
+
+    /// Writes a bucket or a limiter that limits nothing as null.
+    pub(crate) fn serialize_in_force<S: Serializer>(
+        config: &Option<Self>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let Self { bandwidth, ops } = config.unwrap_or_default();
+        let [bandwidth, ops] = [bandwidth, ops].map(|it| it.filter(TokenBucketConfig::limits));
+        bandwidth.or(ops).map(|_| Self { bandwidth, ops }).serialize(serializer)
     }
 }
 
@@ -61,8 +77,9 @@ impl RateLimiter {
     pub fn update(&mut self, update: Option<RateLimiterConfig>) {
         let RateLimiterConfig { bandwidth, ops } = update.unwrap_or_default();
         for (bucket, config) in [(&mut self.bytes, bandwidth), (&mut self.requests, ops)] {
-            if let Some(TokenBucketConfig { size, one_time_burst, refill_time }) = config {
-                *bucket = (size > 0 && refill_time > 0)
+            if let Some(config @ TokenBucketConfig { size, one_time_burst, refill_time }) = config {
+                *bucket = config
+                    .limits()
                     .then(|| TokenBucket::new(size, refill_time, one_time_burst.unwrap_or(0)));
             }
         }

@@ -55,6 +55,8 @@ fn a_fault_names_its_cause_and_keeps_the_connection() {
         ("GET /", "{}", "cannot have a body"),
         ("PUT /boot-source", "", "needs a body"),
         ("PUT /boot-source", "{", "invalid JSON"),
+        ("PATCH /machine-config", "{}", "no field to change"),
+        ("PATCH /machine-config", r#"{"huge_pages": "Transparent", "mem_size_mib": 65}"#, "even"),
         ("PUT /boot-source", r#"{"kernel_image_path": "absent"}"#, "\"absent\": No such file"),
         ("PUT /boot-source", r#"{"kernel_image_path": "."}"#, "not a regular file"),
         ("PUT /machine-config", r#"{"vcpu_count": 1}"#, "missing field `mem_size_mib`"),

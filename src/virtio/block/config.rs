@@ -27,6 +27,7 @@ pub struct DriveConfig {
     /// The file or block device that holds the contents.
     pub path_on_host: Option<PathBuf>,
     /// Limits the guest's requests.
+    #[serde(serialize_with = "RateLimiterConfig::serialize_in_force")]
     pub rate_limiter: Option<RateLimiterConfig>,
     /// How the host does the I/O.
     #[serde(default, deserialize_with = "default_if_null")]

@@ -18,8 +18,10 @@ pub struct InterfaceConfig {
     /// The MTU that the guest is told to use.
     pub mtu: Option<u16>,
     /// Limits the frames to the guest.
+    #[serde(serialize_with = "RateLimiterConfig::serialize_in_force")]
     pub rx_rate_limiter: Option<RateLimiterConfig>,
     /// Limits the frames from the guest.
+    #[serde(serialize_with = "RateLimiterConfig::serialize_in_force")]
     pub tx_rate_limiter: Option<RateLimiterConfig>,
 }
 

@@ -9,7 +9,7 @@ use hushfire_virtio::vsock::VsockConfig;
 use super::http::Request;
 use super::response::Response;
 use super::routes::Error;
-use crate::config::VmConfig;
+use crate::config::{self, VmConfig};
 use crate::{Instance, input, virtio};
 
 /// The first segments of these routes.
@@ -56,6 +56,9 @@ fn put_drive(instance: &Instance, id: &str, drive: DriveConfig) -> Result<(), Er
 fn patch_drive(instance: &Instance, id: &str, update: DriveUpdate) -> Result<(), Error> {
     same_id(id, &update.drive_id)?;
     let devices = &instance.devices()?.drives;
+    if update.path_on_host.is_none() && update.rate_limiter.is_none() {
+        return Err(config::Error::EmptyUpdate.into());
+    }
     let mut config = instance.lock_config();
     let found = config.devices.drives.iter_mut().zip(devices).find(|(it, _)| it.drive_id == id);
     let (drive, device) = found.ok_or_else(|| virtio::Error::Absent(format!("drive {id:?}")))?;

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::http::Request;
 use super::response::Response;
 use super::{device_routes, monitor_routes};
-use crate::config::{self, BootSource, MachineConfig, SevConfig};
+use crate::config::{self, BootSource, SevConfig, VmConfig};
 use crate::input::{self, JsonError};
 use crate::{FIRECRACKER_VERSION, Instance, instance, logger, metrics, monitor, plain, virtio};
 
@@ -106,13 +106,8 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         }
         ("GET", "vm/config") => Ok(Response::json(&instance.config().to_file())),
         ("GET", "machine-config") => Ok(Response::json(&instance.config().machine_config)),
-        ("PUT", "machine-config") => configure(instance, request, |config, new: MachineConfig| {
-            new.check().map(|()| config.machine_config = new)
-        }),
-        ("PATCH", "machine-config") => configure(instance, request, |config, update| {
-            let new = config.machine_config.updated(update);
-            new.check().map(|()| config.machine_config = new)
-        }),
+        ("PUT", "machine-config") => configure(instance, request, VmConfig::put_machine),
+        ("PATCH", "machine-config") => configure(instance, request, VmConfig::patch_machine),
         ("PUT", "boot-source") => configure(instance, request, |config, new: BootSource| {
             new.check().map(|()| config.boot_source = Some(new))
         }),
@@ -156,7 +151,7 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
 fn configure<T: DeserializeOwned>(
     instance: &Instance,
     request: &Request,
-    apply: impl FnOnce(&mut config::VmConfig, T) -> Result<(), config::Error>,
+    apply: impl FnOnce(&mut VmConfig, T) -> Result<(), config::Error>,
 ) -> Result<Response, Error> {
     let body = input::json(request.body)?;
     apply(&mut *instance.config_mut()?, body)?;

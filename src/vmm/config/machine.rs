@@ -42,7 +42,7 @@ pub enum HugePages {
 }
 
 /// The body of `PATCH /machine-config`: the fields of [`MachineConfig`] to change.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct MachineConfigUpdate {
     vcpu_count: Option<u8>,
@@ -91,7 +91,7 @@ impl MachineConfig {
         if self.mem_size_mib == 0 {
             return Err(Error::NoMemory);
         }
-        if self.huge_pages == HugePages::Pool2M && self.mem_size_mib % 2 == 1 {
+        if self.huge_pages != HugePages::None && self.mem_size_mib % 2 == 1 {
             return Err(Error::PartOfHugePage);
         }
         let unsupported = [

@@ -48,8 +48,11 @@ pub enum Error {
     #[error("`mem_size_mib` must be at least 1")]
     NoMemory,
     /// The memory is not a whole number of the pages that back it.
-    #[error("`mem_size_mib` must be even when `huge_pages` is 2M")]
+    #[error("`mem_size_mib` must be even with `huge_pages`")]
     PartOfHugePage,
+    /// An update names no field.
+    #[error("the update has no field to change")]
+    EmptyUpdate,
     /// The command line cannot be handed to a kernel.
     #[error("`boot_args` {0}")]
     BootArgs(&'static str),
@@ -143,6 +146,22 @@ impl VmConfig {
         self.sev_config.as_ref().filter(|sev| sev.snp)
     }
 
+    /// Replaces the machine's settings, if they suit the balloon.
+    pub(crate) fn put_machine(&mut self, new: MachineConfig) -> Result<(), Error> {
+        new.check()?;
+        self.devices.balloon.iter().try_for_each(|balloon| new.check_balloon(balloon))?;
+        self.machine_config = new;
+        Ok(())
+    }
+
+    /// The same, for those that `update` names.
+    pub(crate) fn patch_machine(&mut self, update: MachineConfigUpdate) -> Result<(), Error> {
+        if update == MachineConfigUpdate::default() {
+            return Err(Error::EmptyUpdate);
+        }
+        self.put_machine(self.machine_config.updated(update))
+    }
+
     /// Checks all that can be checked without opening a file, and gives what to boot.
     pub(crate) fn check(&self) -> Result<&BootSource, Error> {
         self.machine_config.check()?;
@@ -160,13 +179,15 @@ impl VmConfig {
     /// The config file that describes this VM, with every key that Firecracker's has.
     pub(crate) fn to_file(&self) -> impl Serialize {
         #[derive(Serialize)]
-        struct Complete<'a> {
+        struct Complete {
             #[serde(flatten)]
-            config: &'a VmConfig,
+            config: VmConfig,
             #[serde(flatten)]
             others: Map<String, Value>,
         }
-        Complete { config: self, others: other_keys::unused() }
+        // Clients' types have no room for a null here.
+        let boot_source = Some(self.boot_source.clone().unwrap_or_default());
+        Complete { config: Self { boot_source, ..self.clone() }, others: other_keys::unused() }
     }
 }
 
