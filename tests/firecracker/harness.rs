@@ -41,6 +41,17 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Moves this thread, and what it then starts, to a new network namespace that has `tap0`.
+pub fn enter_network_with_tap() -> std::io::Result<()> {
+    // SAFETY: The call takes only a number, and changes only this thread's view of the network.
+    if unsafe { libc::unshare(libc::CLONE_NEWNET) } != 0 {
+        return Err(std::io::Error::last_os_error());
+    }
+    let ip = Command::new("ip").args(["tuntap", "add", "tap0", "mode", "tap"]).output()?;
+    let complaint = || std::io::Error::other(String::from_utf8_lossy(&ip.stderr));
+    ip.status.success().then_some(()).ok_or_else(complaint)
+}
+
 /// The working directory of a process.
 pub struct Directory(TempDir);
 
@@ -59,7 +70,11 @@ impl Directory {
     }
 
     pub fn spawn(self, arguments: &[&str]) -> Firecracker {
-        let child = Command::new(env!("CARGO_BIN_EXE_firecracker"))
+        self.spawn_program(env!("CARGO_BIN_EXE_firecracker").as_ref(), arguments)
+    }
+
+    pub fn spawn_program(self, program: &Path, arguments: &[&str]) -> Firecracker {
+        let child = Command::new(program)
             .args(["--api-sock", "api.sock"])
             .args(arguments)
             .current_dir(&self.0)
