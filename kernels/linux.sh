@@ -1,4 +1,4 @@
-# Builds vmlinux and bzImage in out/, from an archive of Linux's source and a configuration.
+# Builds vmlinux and bzImages in out/, from an archive of Linux's source and a configuration.
 archive=$1 fragment=$2
 
 # A third of the source is one graphics driver's headers.
@@ -18,3 +18,11 @@ fi
 make --silent --jobs "$(nproc)" bzImage
 cp arch/x86/boot/bzImage out/
 strip -o out/vmlinux vmlinux
+
+# The benchmarks compare LZ4 with these.
+for format in gzip zstd; do
+    scripts/config --disable KERNEL_LZ4 --disable KERNEL_GZIP --enable "KERNEL_$format"
+    make --silent olddefconfig
+    make --silent --jobs "$(nproc)" bzImage
+    cp arch/x86/boot/bzImage "out/bzImage.$format"
+done

@@ -11,13 +11,14 @@ use super::{setup, step};
 const SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
 
 /// A file from each package that the build needs, beyond the C compiler that Rust links with.
-const NEEDS: [(&str, &str); 9] = [
+const NEEDS: [(&str, &str); 10] = [
     (SOURCE, "linux-source-6.12"),
     ("/usr/bin/bc", "bc"),
     ("/usr/bin/bison", "bison"),
     ("/usr/bin/flex", "flex"),
     ("/usr/bin/lz4", "lz4"),
     ("/usr/bin/make", "make"),
+    ("/usr/bin/zstd", "zstd"),
     ("/usr/include/gelf.h", "libelf-dev"),
     ("/usr/sbin/mke2fs", "e2fsprogs"),
     // The program itself may be the dynamically linked one.
