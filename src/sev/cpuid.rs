@@ -25,6 +25,7 @@ const ALL: u32 = u32::MAX;
 const XSAVE_SIZE: u32 = X87_SIZE + 256;
 /// The legacy area and the header.
 const X87_SIZE: u32 = 512 + 64;
+const AVX512_STATES: [u32; 3] = [5, 6, 7];
 const HYPERVISOR: u32 = 1 << 31;
 /// SEV, SEV-ES and SEV-SNP.
 const SNP: u32 = bits(&[1, 3, 4]);
@@ -113,7 +114,16 @@ pub fn for_kvm(page: &CpuidPage) -> CpuId {
             padding: [0; 3],
         }
     };
-    let entries: Vec<_> = page.leaves.iter().take(page.count as usize).map(entry).collect();
+    // Software KVM leaves the host's XCR0 on, so the C library's XSAVEC stores the AVX-512 state
+    // too. It sizes its buffer by these subleaves, which mean nothing where XCR0 is obeyed.
+    let beyond_xcr0 = AVX512_STATES.map(|subleaf| Leaf {
+        leaf: XSAVE,
+        subleaf,
+        output: host(XSAVE, subleaf),
+        ..Leaf::new_zeroed()
+    });
+    let leaves = page.leaves.iter().take(page.count as usize).chain(&beyond_xcr0);
+    let entries: Vec<_> = leaves.map(entry).collect();
     CpuId::from_entries(&entries).expect("KVM takes more leaves than the page holds")
 }
 
