@@ -13,20 +13,14 @@ use hushfire_vmm::api::{self, Server};
 use hushfire_vmm::config::{self, VmConfig};
 use hushfire_vmm::logger::{self, LoggerConfig};
 use hushfire_vmm::metrics::{self, MetricsConfig};
-use hushfire_vmm::{FIRECRACKER_VERSION, Instance, seccomp, signals};
+use hushfire_vmm::{FIRECRACKER_VERSION, Instance, metadata, seccomp, signals};
 
 const BAD_LEVEL: u8 = 152;
 const BAD_ARGUMENTS: u8 = 153;
 
 /// Firecracker's flags that this release lacks.
-const UNSUPPORTED: [&str; 6] = [
-    "--describe-snapshot",
-    "--enable-pci",
-    "--metadata",
-    "--mmds-size-limit",
-    "--seccomp-filter",
-    "--snapshot-version",
-];
+const UNSUPPORTED: [&str; 4] =
+    ["--describe-snapshot", "--enable-pci", "--seccomp-filter", "--snapshot-version"];
 
 /// Runs one microVM, plain or confidential.
 #[derive(Parser)]
@@ -53,6 +47,12 @@ struct Arguments {
     /// The most bytes in a request's JSON body
     #[arg(long, value_name = "BYTES", default_value_t = api::DEFAULT_JSON_LIMIT as u32)]
     http_api_max_payload_size: u32,
+    /// Give the metadata service the JSON in this file
+    #[arg(long, value_name = "PATH")]
+    metadata: Option<PathBuf>,
+    /// The most bytes in the metadata service's data [default: as in a request]
+    #[arg(long, value_name = "BYTES")]
+    mmds_size_limit: Option<u32>,
     /// Write the log to this file or FIFO
     #[arg(long, value_name = "PATH")]
     log_path: Option<PathBuf>,
@@ -126,15 +126,18 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         module: arguments.module,
     })?;
     if let Some(metrics_path) = arguments.metrics_path {
-        metrics::configure(&MetricsConfig { metrics_path })?;
+        metrics::configure(&MetricsConfig { metrics_path, ..Default::default() }, &arguments.id)?;
     }
-    let config = arguments.config_file.as_deref().map(load_config).transpose()?;
+    let config = arguments.config_file.as_deref().map(|path| load_config(path, &arguments.id));
+    let config = config.transpose()?;
+    let limit = arguments.mmds_size_limit.unwrap_or(arguments.http_api_max_payload_size);
+    let metadata = metadata::store(limit, arguments.metadata.as_deref())?;
     let server = (!arguments.no_api).then(|| Server::bind(&arguments.api_sock)).transpose()?;
     let (wall_us, cpu_us) = arguments.start_time.elapsed();
     metrics::record_startup(wall_us, cpu_us);
 
     let starts_at_once = config.is_some();
-    let instance = Instance::new(arguments.id, config.unwrap_or_default());
+    let instance = Instance::new(arguments.id, config.unwrap_or_default()).with_metadata(metadata);
     let instance = Arc::new(instance.with_boot_timer(arguments.boot_timer));
     if starts_at_once {
         instance.start()?;
@@ -146,12 +149,12 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 /// Reads a config file, and applies the parts that concern the process and not the VM.
-fn load_config(path: &Path) -> anyhow::Result<VmConfig> {
+fn load_config(path: &Path, id: &str) -> anyhow::Result<VmConfig> {
     let mut config = VmConfig::from_file(path)?;
     if let Some(section) = config.logger.take() {
         // Only a bad `--level` has an exit code of its own.
         logger::configure(section).map_err(|error| anyhow!("{error}"))?;
     }
-    config.metrics.take().iter().try_for_each(metrics::configure)?;
+    config.metrics.take().iter().try_for_each(|section| metrics::configure(section, id))?;
     Ok(config)
 }

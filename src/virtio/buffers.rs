@@ -141,6 +141,16 @@ impl Buffers {
         self.call(|parts, count| unsafe { libc::writev(fd, parts, count) })
     }
 
+    /// Writes `prefix` and then these bytes to a tap, as one frame.
+    pub fn write_behind(&mut self, prefix: &[u8], file: impl AsFd) -> io::Result<usize> {
+        // The kernel only reads this part, and it is gone before anything else can see it.
+        let part = iovec { iov_base: prefix.as_ptr().cast_mut().cast(), iov_len: prefix.len() };
+        self.parts.insert(self.first, part);
+        let written = self.write_to(file);
+        self.parts.remove(self.first);
+        written
+    }
+
     /// Writes to a socket. A closed peer gives an error, and no SIGPIPE.
     pub fn send_to(&self, socket: impl AsFd) -> io::Result<usize> {
         // SAFETY: A `msghdr` is integers and raw pointers, for which zero is valid.

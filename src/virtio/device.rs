@@ -4,6 +4,7 @@ use std::fmt::Arguments;
 use std::os::fd::RawFd;
 use std::time::Instant;
 
+use crate::counts::Counts;
 use crate::event_loop::Watcher;
 use crate::queue::Queue;
 use crate::rate_limiter::TokenBucket;
@@ -85,6 +86,7 @@ pub struct Turn<'a> {
     pub ready: Option<RawFd>,
     pub watcher: &'a Watcher,
     pub complaints: &'a mut Complaints,
+    pub counts: &'a Counts,
     /// When the device wants another, even if nothing happens.
     pub deadline: Option<Instant>,
 }

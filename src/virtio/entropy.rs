@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_RNG;
 
+use crate::counts::Count;
 use crate::device::{Device, Fault, Identity, Turn};
 use crate::queue::{Chain, Queue};
 use crate::rate_limiter::{RateLimiter, RateLimiterConfig};
@@ -39,13 +40,14 @@ impl Device for Entropy {
     }
 
     fn serve(&mut self, queues: &mut [Queue], turn: &mut Turn) -> Result<(), Fault> {
-        while self.limiter.admits(turn) && queues[0].pop(&mut self.chain)? {
+        while self.limiter.admits(turn, Count::Throttles) && queues[0].pop(&mut self.chain)? {
             let first = self.chain.writable.parts().first().ok_or(Fault::ShortBuffer)?;
             let len = first.iov_len.min(MAX_BYTES_A_REQUEST);
             // SAFETY: The kernel writes only within the part, which is guest memory.
             let filled = unsafe { libc::getrandom(first.iov_base, len, 0) };
             let filled = usize::try_from(filled).map_err(|_| std::io::Error::last_os_error())?;
             self.limiter.charge(filled);
+            turn.counts.transfer(Count::ToGuest, Count::BytesToGuest, filled);
             queues[0].complete(self.chain.head, filled)?;
         }
         Ok(())

@@ -9,6 +9,7 @@
 //! | `queue` | Takes a chain of descriptors from the driver, and checks it |
 //! | `buffers` | The chain as `iovec`s, so that the host's kernel reads and writes guest memory |
 //! | [`block`], [`net`], [`vsock`], [`entropy`], [`balloon`] | What the request means |
+//! | [`mmds`] | The metadata service, behind a network interface |
 //!
 //! The driver is not trusted. Whatever it does, a turn's work and a device's memory are bounded,
 //! and a driver that breaks the specification stops only its own device, until it resets it.
@@ -19,9 +20,11 @@
 pub mod balloon;
 pub mod block;
 mod buffers;
+mod counts;
 mod device;
 pub mod entropy;
 mod event_loop;
+pub mod mmds;
 mod mmio;
 pub mod net;
 mod queue;
@@ -29,6 +32,7 @@ pub mod rate_limiter;
 mod registers;
 pub mod vsock;
 
+pub use self::counts::{Count, Counts, Tally};
 pub use self::device::Device;
 pub use self::event_loop::EventLoop;
 pub use self::mmio::{DOORBELL_OFFSET, Mmio};

@@ -1,15 +1,16 @@
 //! A device as the rest of the VMM sees it: a page of registers, a doorbell and an interrupt.
 
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use virtio_bindings::virtio_mmio::*;
 use vm_memory::GuestMemoryMmap;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
+use crate::counts::{Count, Counts};
 use crate::device::{Device, Turn};
 use crate::event_loop::Watcher;
 use crate::registers::Registers;
@@ -21,6 +22,7 @@ pub const DOORBELL_OFFSET: u64 = VIRTIO_MMIO_QUEUE_NOTIFY as u64;
 pub struct Mmio<D: Device + ?Sized = dyn Device> {
     doorbell: EventFd,
     interrupt: EventFd,
+    counts: Arc<Counts>,
     /// Outside the lock, so that an interrupt handler never waits for a disk.
     interrupt_status: AtomicU32,
     /// Held while waiting for `registers`, so that a busy device cannot keep others out for ever.
@@ -33,6 +35,7 @@ impl<D: Device> Mmio<D> {
         Ok(Self {
             doorbell: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?,
             interrupt: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?,
+            counts: Arc::new(Counts::zero()),
             interrupt_status: AtomicU32::new(0),
             turnstile: Mutex::new(()),
             registers: Mutex::new(Registers::new(device, memory)),
@@ -49,6 +52,11 @@ impl<D: Device + ?Sized> Mmio<D> {
     /// Signalled to interrupt the guest.
     pub fn interrupt(&self) -> &EventFd {
         &self.interrupt
+    }
+
+    /// What the device has done.
+    pub fn counts(&self) -> &Arc<Counts> {
+        &self.counts
     }
 
     /// Serves the guest's read at `offset` in the device's page.
@@ -105,8 +113,12 @@ impl<D: Device + ?Sized> Mmio<D> {
         if !registers.is_working() {
             return None;
         }
-        let complaints = &mut registers.complaints;
-        let mut turn = Turn { now, ready, watcher, complaints, deadline: None };
+        if let Some(fd) = ready {
+            let rang = fd == self.doorbell.as_raw_fd();
+            self.counts.count(if rang { Count::Doorbells } else { Count::SourceEvents });
+        }
+        let (complaints, counts) = (&mut registers.complaints, &*self.counts);
+        let mut turn = Turn { now, ready, watcher, complaints, counts, deadline: None };
         let outcome = registers.device.serve(&mut registers.queues, &mut turn);
         let mut causes = 0;
         for needs in registers.queues.iter_mut().map(|queue| queue.end_turn()) {
@@ -119,6 +131,7 @@ impl<D: Device + ?Sized> Mmio<D> {
         }
         let deadline = turn.deadline;
         if let Err(fault) = outcome {
+            self.counts.count(Count::Faults);
             registers.stop(&fault, now);
             causes |= VIRTIO_MMIO_INT_CONFIG;
         }
@@ -131,6 +144,7 @@ impl<D: Device + ?Sized> Mmio<D> {
     fn write_register(&self, register: u32, value: u32) {
         let mut registers = self.lock();
         if let Err(fault) = registers.write(register, value) {
+            self.counts.count(Count::Faults);
             registers.stop(&fault, Instant::now());
         }
         match register {
@@ -144,6 +158,10 @@ impl<D: Device + ?Sized> Mmio<D> {
     fn raise(&self, causes: u32) {
         self.interrupt_status.fetch_or(causes, Ordering::SeqCst);
         signal(&self.interrupt);
+        self.counts.count(Count::Interrupts);
+        if causes & VIRTIO_MMIO_INT_CONFIG != 0 {
+            self.counts.count(Count::ConfigInterrupts);
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Registers<D>> {

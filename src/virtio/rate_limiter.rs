@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::counts::Count;
 use crate::device::Turn;
 
 /// Keeps every product below within 128 bits. It is 49 days.
@@ -86,10 +87,10 @@ impl RateLimiter {
     }
 
     /// Whether a request may start. If not, the device gets a turn when one may.
-    pub fn admits(&mut self, turn: &mut Turn) -> bool {
+    pub fn admits(&mut self, turn: &mut Turn, refusals: Count) -> bool {
         let buckets = self.bytes.iter_mut().chain(&mut self.requests);
         let until = buckets.filter_map(|bucket| bucket.empty_until(turn.now)).max();
-        until.inspect(|&time| turn.wake_at(time)).is_none()
+        until.inspect(|&time| turn.wake_at(time)).inspect(|_| turn.counts.count(refusals)).is_none()
     }
 
     /// Pays for a request that was admitted.

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use hushfire_virtio::mmds::Store;
 use kvm_ioctls::Kvm;
 
 use crate::confidential::{self, Launched};
@@ -59,6 +60,7 @@ pub struct Instance {
     running: OnceLock<Running>,
     ending: Arc<Ending>,
     has_boot_timer: bool,
+    metadata: Arc<Store>,
 }
 
 enum Running {
@@ -76,12 +78,18 @@ impl Instance {
             running: OnceLock::new(),
             ending: Arc::default(),
             has_boot_timer: false,
+            metadata: Arc::new(Store::new(crate::api::DEFAULT_JSON_LIMIT)),
         }
     }
 
     /// Says whether an ordinary VM gets the device with which a guest logs its boot time.
     pub fn with_boot_timer(self, has_boot_timer: bool) -> Self {
         Self { has_boot_timer, ..self }
+    }
+
+    /// Gives the metadata service its size limit and its first data.
+    pub fn with_metadata(self, store: Store) -> Self {
+        Self { metadata: Arc::new(store), ..self }
     }
 
     /// Builds and starts the VM. The monitor has booted when this returns.
@@ -106,7 +114,7 @@ impl Instance {
             }
         } else {
             let mut board = Board::new(&kvm, &config.machine_config, boot_timer)?;
-            let devices = virtio::Attached::new(&config.devices, &mut board)?;
+            let devices = virtio::Attached::new(&config.devices, &self.metadata, &mut board)?;
             Running::Plain(board.start(boot_source, &ending)?, devices.serve(&ending)?)
         };
         self.running.get_or_init(|| running);
@@ -124,6 +132,10 @@ impl Instance {
 
     pub(crate) fn id(&self) -> &str {
         &self.id
+    }
+
+    pub(crate) fn metadata(&self) -> &Arc<Store> {
+        &self.metadata
     }
 
     pub(crate) fn ending(&self) -> &Ending {

@@ -17,6 +17,7 @@ mod ending;
 pub mod input;
 mod instance;
 pub mod logger;
+pub mod metadata;
 pub mod metrics;
 pub mod monitor;
 mod output;

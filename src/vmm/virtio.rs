@@ -6,6 +6,7 @@ use std::{io, thread};
 use hushfire_virtio::balloon::{self, Balloon};
 use hushfire_virtio::block::{self, Block};
 use hushfire_virtio::entropy::Entropy;
+use hushfire_virtio::mmds::{self, Mmds, Store};
 use hushfire_virtio::net::{self, Net};
 use hushfire_virtio::vsock::{self, Vsock};
 use hushfire_virtio::{Device, EventLoop, Mmio};
@@ -13,6 +14,7 @@ use hushfire_virtio::{Device, EventLoop, Mmio};
 use crate::config::DevicesConfig;
 use crate::devices::MmioDevice;
 use crate::ending::Ending;
+use crate::metrics::{self, Kind};
 use crate::plain::{self, Board};
 use crate::seccomp::{self, Role};
 
@@ -23,6 +25,8 @@ pub enum Error {
     Balloon(#[from] balloon::Error),
     #[error(transparent)]
     Block(#[from] block::Error),
+    #[error(transparent)]
+    Mmds(#[from] mmds::Error),
     #[error(transparent)]
     Net(#[from] net::Error),
     #[error(transparent)]
@@ -50,14 +54,19 @@ pub struct Attached {
     devices: Devices,
     /// A VM without devices has no loop, and so no thread.
     events: Option<EventLoop>,
+    counted: Vec<metrics::Device>,
 }
 
 impl Attached {
     /// Puts the devices on `board` in Firecracker's order, which gives them its addresses.
-    pub fn new(config: &DevicesConfig, board: &mut Board) -> Result<Self, Error> {
+    pub fn new(
+        config: &DevicesConfig,
+        metadata: &Arc<Store>,
+        board: &mut Board,
+    ) -> Result<Self, Error> {
         let mut devices = Devices::default();
         if config.any().is_none() {
-            return Ok(Self { devices, events: None });
+            return Ok(Self { devices, events: None, counted: Vec::new() });
         }
         if let Some(root) = config.root() {
             board.add_kernel_argument(match &root.partuuid {
@@ -66,28 +75,31 @@ impl Attached {
             });
             board.add_kernel_argument(if root.is_read_only { "ro" } else { "rw" });
         }
-        let mut events = EventLoop::new()?;
+        let mut wiring = Wiring { events: EventLoop::new()?, counted: Vec::new(), board };
         if let Some(balloon) = &config.balloon {
-            devices.balloon = Some(attach(Balloon::new(balloon), &mut events, board)?);
+            devices.balloon = Some(wiring.attach(Balloon::new(balloon), Kind::Balloon)?);
         }
         for drive in &config.drives {
-            devices.drives.push(attach(Block::new(drive)?, &mut events, board)?);
+            devices.drives.push(wiring.attach(Block::new(drive)?, Kind::Block(&drive.drive_id))?);
         }
+        let mmds = config.mmds_config.as_ref().map(|it| Mmds::new(it, metadata)).transpose()?;
         for interface in &config.network_interfaces {
-            devices.interfaces.push(attach(Net::new(interface)?, &mut events, board)?);
+            let net = Net::new(interface)?.offering(mmds.as_ref());
+            devices.interfaces.push(wiring.attach(net, Kind::Net(&interface.iface_id))?);
         }
         if let Some(vsock) = &config.vsock {
-            attach(Vsock::new(vsock)?, &mut events, board)?;
+            wiring.attach(Vsock::new(vsock)?, Kind::Vsock)?;
         }
         if let Some(entropy) = &config.entropy {
-            attach(Entropy::new(entropy), &mut events, board)?;
+            wiring.attach(Entropy::new(entropy), Kind::Entropy)?;
         }
-        Ok(Self { devices, events: Some(events) })
+        Ok(Self { devices, events: Some(wiring.events), counted: wiring.counted })
     }
 
     /// Starts the devices' thread. The guest runs already, so a failure ends the VM.
     pub fn serve(self, ending: &Arc<Ending>) -> Result<Devices, Error> {
         if let Some(events) = self.events {
+            metrics::add_devices(self.counted);
             let its_ending = Arc::clone(ending);
             let work = move || its_ending.announce(Err(run(events).to_string()));
             let thread = thread::Builder::new().name("fc_virtio".to_owned()).spawn(work);
@@ -105,14 +117,20 @@ fn run(events: EventLoop) -> Error {
     }
 }
 
-fn attach<D: Device>(
-    device: D,
-    events: &mut EventLoop,
-    board: &mut Board,
-) -> Result<Arc<Mmio<D>>, Error> {
-    let device = events.add(device, board.memory())?;
-    board.add_virtio(device.clone(), device.interrupt(), device.doorbell())?;
-    Ok(device)
+/// All that a new device is connected to.
+struct Wiring<'a> {
+    board: &'a mut Board,
+    events: EventLoop,
+    counted: Vec<metrics::Device>,
+}
+
+impl Wiring<'_> {
+    fn attach<D: Device>(&mut self, device: D, kind: Kind) -> Result<Arc<Mmio<D>>, Error> {
+        let device = self.events.add(device, self.board.memory())?;
+        self.board.add_virtio(device.clone(), device.interrupt(), device.doorbell())?;
+        self.counted.push(metrics::Device::new(kind, device.counts()));
+        Ok(device)
+    }
 }
 
 impl<D: Device> MmioDevice for Mmio<D> {

@@ -18,7 +18,7 @@ fn bad_arguments_exit_with_153() {
         (&["--id", &"x".repeat(65)], "1 to 64"),
         (&["--enable-pci"], "`--enable-pci` is not supported"),
         (&["--seccomp-filter", "filter.bpf"], "`--seccomp-filter` is not supported"),
-        (&["--metadata=data.json"], "`--metadata` is not supported"),
+        (&["--mmds-size-limit=-1"], "--mmds-size-limit"),
         (&["--start-time-us", "soon"], "--start-time-us"),
     ] {
         Directory::new().spawn(arguments).wait().assert_failed(153, cause);

@@ -7,6 +7,7 @@ mod devices;
 mod differential;
 mod guests;
 mod harness;
+mod metadata;
 mod observing;
 mod openapi;
 mod plain;

@@ -66,10 +66,10 @@ fn the_api_directs_both_and_a_full_fifo_stops_nothing() {
     client.put("/logger", &json!({"log_path": "other", "level": "loud"})).assert_fault("\"loud\"");
     client.put("/logger", &json!({"log_path": "log"})).assert_done();
     client.put("/logger", &json!({"show_level": true})).assert_done();
-    client
-        .put("/metrics", &json!({"metrics_path": "fifo", "emit_id": true}))
-        .assert_fault("emit_id");
-    client.put("/metrics", &json!({"metrics_path": "fifo"})).assert_done();
+    // A line this long reaches a FIFO in pieces.
+    let properties = json!({"quote\"": "a\nb", "long": "x".repeat(9000)});
+    let metrics = json!({"metrics_path": "fifo", "emit_id": true, "properties": properties});
+    client.put("/metrics", &metrics).assert_done();
     client.put("/metrics", &json!({"metrics_path": "other"})).assert_fault("already");
     let config = json!({
         "boot-source": {"kernel_image_path": "kernel"},
@@ -93,6 +93,9 @@ fn the_api_directs_both_and_a_full_fifo_stops_nothing() {
     flush().assert_done();
     reader.read_to_end(&mut text).expect_err("the FIFO runs dry");
 
+    let first: Value =
+        serde_json::from_slice(text.split(|&it| it == b'\n').next().unwrap()).unwrap();
+    assert_eq!((&first["id"], &first["properties"]), (&json!("anonymous-instance"), &properties));
     assert_eq!(sum(&text, "/put_api_requests/logger_count"), 4);
     assert_eq!(sum(&text, "/put_api_requests/logger_fails"), 2);
     assert_eq!(sum(&text, "/put_api_requests/actions_count"), 1 + flushes + 3);

@@ -76,6 +76,9 @@ impl Operation {
     fn check_fields(&self, client: &mut Client, example: &Value, pointer: &str, schema: &Value) {
         let schema = resolve(schema.pointer("/anyOf/0").unwrap_or(schema));
         let Some(Value::Object(fields)) = example.pointer(pointer) else { return };
+        if schema.get("properties").is_none() {
+            return;
+        }
         let mut refusal = |name: &str, value: Option<Value>| {
             let (mut body, mut fields) = (example.clone(), fields.clone());
             fields.remove(name);
@@ -129,7 +132,8 @@ fn the_examples_run_a_plain_vm() {
         return skip(&format!("cannot make a tap in a network namespace: {why}"));
     }
     let vmm = directory(guests::elf(&[guests::halt()])).spawn(&[]);
-    let tags = ["before start", "any time", "start", "any time", "after start", "any time"];
+    let tags =
+        ["before start", "metadata", "any time", "start", "any time", "after start", "any time"];
     run_examples(&mut vmm.connect(), &tags);
 }
 

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-pub const GETS: [&str; 6] =
-    ["/", "/version", "/vm/config", "/machine-config", "/balloon", "/balloon/statistics"];
+pub const GETS: [&str; 7] =
+    ["/", "/version", "/vm/config", "/machine-config", "/balloon", "/balloon/statistics", "/mmds"];
 
 #[derive(Debug)]
 pub struct Request {
@@ -87,7 +87,9 @@ fn plausible(rng: &mut Rng) -> (String, Value) {
             "log_path": ["log"], "level": ["Info", "warning", "Warn", "OFF", "Loud"],
             "show_level": [false, true], "show_log_origin": [false, true], "module": [null, "api"],
         }],
-        ["PUT /metrics", {"metrics_path": ["metrics"]}],
+        ["PUT /metrics", {
+            "metrics_path": ["metrics"], "emit_id": [false, true], "properties": [null, {"a": "b"}],
+        }],
         ["PUT /actions", {"action_type": ["FlushMetrics", "SendCtrlAltDel", "Dance"]}],
         ["PATCH /vm", {"state": ["Paused", "Resumed", "Running"]}],
         [format!("PUT /drives/{id}"), {
@@ -114,7 +116,8 @@ fn plausible(rng: &mut Rng) -> (String, Value) {
         }],
         ["PATCH /balloon", {"amount_mib": [0, 16, 999]}],
         ["PATCH /balloon/statistics", {"stats_polling_interval_s": [0, 9]}],
-        ["PUT /mmds", {"key": ["value"]}],
+        ["PUT /mmds", {"key": ["value", {"a": 1, "b": null}], "other": [[1], null]}],
+        ["PATCH /mmds", {"key": [null, 2, {"a": null, "c": {"d": null}}]}],
     ]);
     let mut route = pick(rng, routes);
     for field in route[1].as_object_mut().unwrap().values_mut() {

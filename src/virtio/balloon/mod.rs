@@ -13,6 +13,7 @@ use zerocopy::IntoBytes;
 
 pub use self::config::{BalloonConfig, BalloonUpdate, StatisticsUpdate};
 use self::statistics::Statistics;
+use crate::counts::Count;
 use crate::device::{Device, Fault, Identity, Turn};
 use crate::queue::{Chain, Queue};
 
@@ -98,6 +99,7 @@ impl Balloon {
             let count = self.chain.readable.len() / size_of::<u32>();
             let pages = pages.get_mut(..count).ok_or(Fault::LongBuffer)?;
             self.chain.readable.take_into(pages.as_mut_bytes())?;
+            turn.counts.count(Count::Inflations);
             pages.sort_unstable();
             for run in pages.chunk_by(|page, next| next - page == 1) {
                 if let Err(cause) = release(queue.memory(), run[0], run.len()) {
@@ -137,6 +139,7 @@ impl Device for Balloon {
         self.inflate(&mut queues[INFLATE_QUEUE], turn)?;
         // A page that the guest takes back is backed again when it is touched.
         while queues[DEFLATE_QUEUE].pop(&mut self.chain)? {
+            turn.counts.count(Count::Deflations);
             queues[DEFLATE_QUEUE].complete(self.chain.head, 0)?;
         }
         match &mut self.statistics {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::counts::Count;
 use crate::device::{Fault, Turn};
 use crate::queue::{Chain, Queue};
 
@@ -59,6 +60,7 @@ impl Statistics {
             queue.complete(head, 0)?;
         }
         if self.held.is_none() && queue.pop(chain)? {
+            turn.counts.count(Count::Reports);
             let entries = std::iter::from_fn(|| chain.readable.take().ok());
             for Entry { tag, value } in entries.take(MAX_ENTRIES) {
                 if let Some(name) = NAMES.get(usize::from(tag.get())) {

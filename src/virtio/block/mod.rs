@@ -16,6 +16,7 @@ pub use self::config::{CacheType, DriveConfig, DriveUpdate, IoEngine};
 use self::disk::Disk;
 use self::request::Request;
 use self::uring::Uring;
+use crate::counts::Count;
 use crate::device::{Device, Fault, Identity, Turn, features};
 use crate::queue::{self, Queue};
 use crate::rate_limiter::RateLimiter;
@@ -79,6 +80,9 @@ impl Block {
         let request = &mut self.request;
         if let Some(status) = request.parse(&self.disk, self.write_flags)? {
             self.limiter.charge(0);
+            if status != VIRTIO_BLK_S_OK {
+                turn.counts.count(Count::Invalid);
+            }
             return request.finish(status, queue);
         }
         self.limiter.charge(request.data().len());
@@ -120,7 +124,7 @@ impl Device for Block {
 
     fn serve(&mut self, queues: &mut [Queue], turn: &mut Turn) -> Result<(), Fault> {
         let queue = &mut queues[0];
-        while self.limiter.admits(turn) && queue.pop(&mut self.request.chain)? {
+        while self.limiter.admits(turn, Count::Throttles) && queue.pop(&mut self.request.chain)? {
             self.start_request(queue, turn)?;
         }
         self.uring.as_mut().map_or(Ok(()), |uring| uring.advance(queue, turn))

@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::disk::Disk;
 use crate::buffers::Buffers;
+use crate::counts::Count;
 use crate::device::{Fault, Turn};
 use crate::queue::{Chain, Queue};
 
@@ -102,13 +103,22 @@ impl Request {
     /// Takes the result of an attempt. Gives the status, unless another attempt is needed.
     pub fn advance(&mut self, result: io::Result<usize>, turn: &mut Turn) -> Option<u32> {
         let cause = match result {
-            Ok(_) if self.operation == Operation::Flush => return Some(VIRTIO_BLK_S_OK),
+            Ok(_) if self.operation == Operation::Flush => {
+                turn.counts.count(Count::Flushes);
+                return Some(VIRTIO_BLK_S_OK);
+            }
             Ok(0) if !self.data().is_empty() => io::Error::other("its file has shrunk"),
             Ok(count) => {
                 self.data().skip(count);
                 self.offset += count as u64;
                 self.delivered += if self.operation == Operation::Read { count } else { 0 };
-                return self.data().is_empty().then_some(VIRTIO_BLK_S_OK);
+                let (requests, bytes) = match self.operation {
+                    Operation::Read => (Count::ToGuest, Count::BytesToGuest),
+                    _ => (Count::FromGuest, Count::BytesFromGuest),
+                };
+                turn.counts.add(bytes as usize, count as u64);
+                let status = self.data().is_empty().then_some(VIRTIO_BLK_S_OK);
+                return status.inspect(|_| turn.counts.count(requests));
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return None,
             Err(error) => error,
@@ -118,6 +128,7 @@ impl Request {
             Operation::Write(_) => "write",
             Operation::Flush => "flush",
         };
+        turn.counts.count(Count::HostFailures);
         turn.complain(format_args!("cannot {action}: {cause}"));
         Some(VIRTIO_BLK_S_IOERR)
     }

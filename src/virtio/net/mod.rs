@@ -3,23 +3,29 @@
 mod config;
 mod receiver;
 mod tap;
+mod transmitter;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind::WouldBlock};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use virtio_bindings::virtio_ids::VIRTIO_ID_NET;
 use virtio_bindings::virtio_net::*;
 
 pub use self::config::{InterfaceConfig, InterfaceUpdate, MacAddress};
 use self::receiver::Receiver;
+use crate::counts::Count;
 use crate::device::{Device, Fault, Identity, Turn, features};
+use crate::mmds::{Endpoint, Mmds};
 use crate::queue::{Chain, Queue};
 use crate::rate_limiter::RateLimiter;
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
-const HEADER_SIZE: usize = size_of::<virtio_net_hdr_v1>();
+pub(crate) const HEADER_SIZE: usize = size_of::<virtio_net_hdr_v1>();
+/// The largest IPv6 packet, behind an Ethernet header with a VLAN tag.
+const MAX_FRAME_SIZE: usize = HEADER_SIZE + 18 + 40 + 65_535;
 /// Section 5.1.4.1.
 const MIN_MTU: u16 = 68;
 
@@ -65,6 +71,7 @@ pub struct Net {
     tap_has_frames: bool,
     /// The driver's features, until the tap has been told of them.
     new_features: Option<u64>,
+    mmds: Option<Box<Endpoint>>,
     receiver: Receiver,
     receive_limiter: RateLimiter,
     transmit_limiter: RateLimiter,
@@ -86,11 +93,19 @@ impl Net {
             tap,
             tap_has_frames: true,
             new_features: None,
+            mmds: None,
             receiver: Receiver::default(),
             receive_limiter: RateLimiter::new(config.rx_rate_limiter),
             transmit_limiter: RateLimiter::new(config.tx_rate_limiter),
             chain: Chain::default(),
         }
+    }
+
+    /// Puts the metadata service on this interface, if its configuration lists it.
+    pub fn offering(mut self, mmds: Option<&Arc<Mmds>>) -> Self {
+        let mmds = mmds.filter(|mmds| mmds.is_offered_on(&self.id));
+        self.mmds = mmds.map(|mmds| Box::new(Endpoint::new(Arc::clone(mmds))));
+        self
     }
 
     /// Changes the limits.
@@ -100,28 +115,44 @@ impl Net {
     }
 
     fn transmit(&mut self, queue: &mut Queue, turn: &mut Turn) -> Result<(), Fault> {
-        while self.transmit_limiter.admits(turn) && queue.pop(&mut self.chain)? {
+        while self.transmit_limiter.admits(turn, Count::Throttles) && queue.pop(&mut self.chain)? {
             self.transmit_limiter.charge(self.chain.readable.len());
-            // The host's kernel checks the frame. As on a wire, one that cannot go is lost.
-            if let Err(cause) = self.chain.readable.write_to(&self.tap) {
-                turn.complain(format_args!("has dropped a frame that its tap refused: {cause}"));
-            }
+            transmitter::send(&mut self.chain.readable, &self.tap, self.mmds.as_deref_mut(), turn)?;
             queue.complete(self.chain.head, 0)?;
         }
         Ok(())
     }
 
     fn receive(&mut self, queue: &mut Queue, turn: &mut Turn) -> Result<(), Fault> {
-        while self.tap_has_frames && self.receive_limiter.admits(turn) {
-            let Some(room) = self.receiver.room(queue, &mut self.chain)? else { break };
-            match room.read_from(&self.tap) {
-                Ok(len @ 1..) => {
-                    self.receive_limiter.charge(len);
-                    self.receiver.deliver(len, queue)?;
+        // The service goes first: it says little, and a flood on the tap must not silence it.
+        while (self.mmds.as_mut().is_some_and(|mmds| mmds.has_frame(turn)) || self.tap_has_frames)
+            && self.receive_limiter.admits(turn, Count::ReceiveThrottles)
+        {
+            let Some(room) = self.receiver.room(queue, &mut self.chain)? else {
+                turn.counts.count(Count::NoRoom);
+                break;
+            };
+            let len = match self.mmds.as_mut().and_then(|mmds| mmds.next_frame()) {
+                Some(frame) if room.store(0, &frame[..]).is_ok() => {
+                    turn.counts.transfer(Count::MmdsFramesOut, Count::MmdsBytesOut, frame.len());
+                    frame.len()
                 }
-                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(cause.into()),
-                _ => self.tap_has_frames = false,
-            }
+                Some(_) => {
+                    turn.counts.count(Count::MmdsFramesLost);
+                    continue;
+                }
+                None => match room.read_from(&self.tap) {
+                    Ok(len @ 1..) => len,
+                    Err(cause) if cause.kind() != WouldBlock => return Err(cause.into()),
+                    _ => {
+                        self.tap_has_frames = false;
+                        break;
+                    }
+                },
+            };
+            turn.counts.transfer(Count::ToGuest, Count::BytesToGuest, len);
+            self.receive_limiter.charge(len);
+            self.receiver.deliver(len, queue)?;
         }
         Ok(())
     }

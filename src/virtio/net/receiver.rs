@@ -6,13 +6,11 @@
 
 use std::collections::VecDeque;
 
-use super::HEADER_SIZE;
+use super::{HEADER_SIZE, MAX_FRAME_SIZE};
 use crate::buffers::Buffers;
 use crate::device::Fault;
 use crate::queue::{Chain, Queue};
 
-/// The largest IPv6 packet, behind an Ethernet header with a VLAN tag.
-const MAX_FRAME_SIZE: usize = HEADER_SIZE + 18 + 40 + 65_535;
 /// Where the header says how many chains the frame fills.
 const CHAIN_COUNT_OFFSET: usize = 10;
 

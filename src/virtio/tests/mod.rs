@@ -4,5 +4,6 @@ mod balloon;
 mod block;
 mod driver;
 mod hostile;
+mod mmds;
 mod net;
 mod vsock;

@@ -1,19 +1,26 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 use std::time::Duration;
 
 use virtio_bindings::virtio_net::VIRTIO_NET_F_MRG_RXBUF;
 
 use super::driver::{Driver, QUEUE_SIZE};
+use crate::mmds::Mmds;
 use crate::net::{InterfaceConfig, InterfaceUpdate, Net};
 use crate::rate_limiter::{RateLimiterConfig, TokenBucketConfig};
 
 /// An interface, and the other end of what stands in for its tap.
 pub fn interface() -> (Driver<Net>, UnixDatagram) {
+    interface_with(None)
+}
+
+pub fn interface_with(mmds: Option<&Arc<Mmds>>) -> (Driver<Net>, UnixDatagram) {
     let (tap, host) = UnixDatagram::pair().unwrap();
     tap.set_nonblocking(true).unwrap();
     host.set_nonblocking(true).unwrap();
-    (Driver::new(Net::on(OwnedFd::from(tap).into(), &InterfaceConfig::default())), host)
+    let net = Net::on(OwnedFd::from(tap).into(), &InterfaceConfig::default());
+    (Driver::new(net.offering(mmds)), host)
 }
 
 #[test]

@@ -16,6 +16,7 @@ use self::host::Listener;
 use self::packet::{HEADER_SIZE, HOST_CID, Header};
 use self::switchboard::Switchboard;
 use crate::buffers::Buffers;
+use crate::counts::Count;
 use crate::device::{Device, Fault, Identity, Turn};
 use crate::queue::{Chain, Queue};
 
@@ -87,6 +88,7 @@ impl Vsock {
         while self.switchboard.takes_packets() && queue.pop(&mut self.chain)? {
             let packet = &mut self.chain.readable;
             let header: Header = packet.take()?;
+            turn.counts.transfer(Count::FromGuest, Count::BytesFromGuest, packet.len());
             if header.source_cid == self.guest_cid && header.destination_cid == HOST_CID {
                 self.switchboard.take_packet(&header, packet, &self.listener, turn);
             }
@@ -110,7 +112,9 @@ impl Vsock {
             header.destination_cid.set(self.guest_cid);
             header.destination_port.set(ports.guest);
             self.chain.writable.store(0, &header)?;
-            queue.complete(self.chain.head, HEADER_SIZE + header.len.get() as usize)?;
+            let len = header.len.get() as usize;
+            turn.counts.transfer(Count::ToGuest, Count::BytesToGuest, len);
+            queue.complete(self.chain.head, HEADER_SIZE + len)?;
         }
         Ok(())
     }
@@ -145,7 +149,7 @@ impl Device for Vsock {
             self.listener_has_callers = self.switchboard.accept(&self.listener, turn);
         }
         self.transmit(&mut queues[TRANSMIT_QUEUE], turn)?;
-        self.switchboard.end_overdue(turn.now);
+        self.switchboard.end_overdue(turn);
         let was_held_up = !self.switchboard.takes_packets();
         self.receive(&mut queues[RECEIVE_QUEUE], turn)?;
         if was_held_up && self.switchboard.takes_packets() {

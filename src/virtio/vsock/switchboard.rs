@@ -9,6 +9,7 @@ use super::connection::{Connection, Phase};
 use super::host::{Caller, Listener};
 use super::packet::{Header, Ports, STREAM, op};
 use crate::buffers::Buffers;
+use crate::counts::Count;
 use crate::device::Turn;
 
 const MAX_CONNECTIONS: usize = 1023;
@@ -92,7 +93,7 @@ impl Switchboard {
         if let Some(connection) = known.filter(|it| is_stream && it.phase != Phase::Abandoned) {
             match connection.take_packet(header, data) {
                 Ok(()) => self.review(ports, turn),
-                Err(_) => self.end(ports),
+                Err(_) => self.end(ports, turn),
             }
         } else if is_stream
             && is_new
@@ -121,9 +122,9 @@ impl Switchboard {
     }
 
     /// Ends the connections for which the guest has taken too long.
-    pub fn end_overdue(&mut self, now: Instant) {
-        while let Some((&ports, _)) = self.deadlines.iter().find(|(_, time)| **time <= now) {
-            self.end(ports);
+    pub fn end_overdue(&mut self, turn: &Turn) {
+        while let Some((&ports, _)) = self.deadlines.iter().find(|(_, time)| **time <= turn.now) {
+            self.end(ports, turn);
         }
     }
 
@@ -146,6 +147,7 @@ impl Switchboard {
     }
 
     fn add(&mut self, ports: Ports, connection: Connection, turn: &Turn) {
+        turn.counts.count(Count::ConnectionsOpened);
         self.by_socket.insert(connection.socket.as_raw_fd(), ports);
         self.connections.insert(ports, connection);
         self.review(ports, turn);
@@ -155,7 +157,7 @@ impl Switchboard {
     fn review(&mut self, ports: Ports, turn: &Turn) {
         let Some(connection) = self.connections.get_mut(&ports) else { return };
         if connection.flush(turn.watcher).is_err() || connection.is_finished() {
-            return self.end(ports);
+            return self.end(ports, turn);
         }
         if connection.has_news() && !self.line.contains(&ports) {
             self.line.push_back(ports);
@@ -167,10 +169,11 @@ impl Switchboard {
         }
     }
 
-    fn end(&mut self, ports: Ports) {
+    fn end(&mut self, ports: Ports, turn: &Turn) {
         self.deadlines.remove(&ports);
         self.line.retain(|&other| other != ports);
         let Some(connection) = self.connections.remove(&ports) else { return };
+        turn.counts.count(Count::ConnectionsEnded);
         self.by_socket.remove(&connection.socket.as_raw_fd());
         // In these phases the guest knows of no connection.
         if !matches!(connection.phase, Phase::Requesting | Phase::Abandoned) {

@@ -1,10 +1,11 @@
 //! The routes of the virtio devices: PUT before the VM starts, and PATCH after.
 
-use hushfire_virtio::Mmio;
 use hushfire_virtio::balloon::{Balloon, BalloonConfig, BalloonUpdate, StatisticsUpdate};
 use hushfire_virtio::block::{DriveConfig, DriveUpdate};
+use hushfire_virtio::mmds::{MmdsConfig, Version};
 use hushfire_virtio::net::{InterfaceConfig, InterfaceUpdate};
 use hushfire_virtio::vsock::VsockConfig;
+use hushfire_virtio::{Count, Mmio};
 
 use super::http::Request;
 use super::response::Response;
@@ -13,7 +14,8 @@ use crate::config::{self, VmConfig};
 use crate::{Instance, input, virtio};
 
 /// The first segments of these routes.
-pub const NAMES: [&str; 5] = ["balloon", "drives", "entropy", "network-interfaces", "vsock"];
+pub const NAMES: [&str; 6] =
+    ["balloon", "drives", "entropy", "mmds", "network-interfaces", "vsock"];
 
 pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
     let segments: Vec<_> = request.path.trim_matches('/').split('/').collect();
@@ -23,7 +25,11 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("PATCH", ["drives", id]) => patch_drive(instance, id, input::json(body)?)?,
         ("PUT", ["network-interfaces", id]) => put_interface(instance, id, input::json(body)?)?,
         ("PATCH", ["network-interfaces", id]) => patch_interface(instance, id, input::json(body)?)?,
-        ("PUT", ["vsock"]) => put_vsock(instance, input::json(body)?)?,
+        ("GET", ["mmds"]) => return Ok(Response::json(&instance.metadata().get())),
+        ("PUT", ["mmds"]) => instance.metadata().put(input::json(body)?)?,
+        ("PATCH", ["mmds"]) => instance.metadata().patch(&input::json(body)?)?,
+        ("PUT", ["mmds", "config"]) => return put_mmds(instance, input::json(body)?),
+        ("PUT", ["vsock"]) => return put_vsock(instance, input::json(body)?),
         ("PUT", ["entropy"]) => instance.config_mut()?.devices.entropy = Some(input::json(body)?),
         ("PUT", ["balloon"]) => put_balloon(instance, input::json(body)?)?,
         ("PATCH", ["balloon"]) => patch_balloon(instance, input::json(body)?)?,
@@ -63,6 +69,9 @@ fn patch_drive(instance: &Instance, id: &str, update: DriveUpdate) -> Result<(),
     let found = config.devices.drives.iter_mut().zip(devices).find(|(it, _)| it.drive_id == id);
     let (drive, device) = found.ok_or_else(|| virtio::Error::Absent(format!("drive {id:?}")))?;
     device.with(|device| device.update(&update)).map_err(virtio::Error::from)?;
+    if update.path_on_host.is_some() {
+        device.counts().count(Count::Updates);
+    }
     drive.apply(update);
     Ok(())
 }
@@ -86,11 +95,16 @@ fn patch_interface(instance: &Instance, id: &str, update: InterfaceUpdate) -> Re
     Ok(())
 }
 
-fn put_vsock(instance: &Instance, vsock: VsockConfig) -> Result<(), Error> {
+fn put_mmds(instance: &Instance, mmds: MmdsConfig) -> Result<Response, Error> {
+    let version = mmds.version;
+    instance.config_mut()?.devices.put_mmds(mmds)?;
+    Ok(Response::done(version == Version::V1))
+}
+
+fn put_vsock(instance: &Instance, vsock: VsockConfig) -> Result<Response, Error> {
     let mut config = instance.config_mut()?;
     vsock.check().map_err(virtio::Error::from)?;
-    config.devices.vsock = Some(vsock);
-    Ok(())
+    Ok(Response::done(config.devices.vsock.insert(vsock).vsock_id.is_some()))
 }
 
 fn put_balloon(instance: &Instance, balloon: BalloonConfig) -> Result<(), Error> {

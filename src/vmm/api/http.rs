@@ -154,6 +154,9 @@ impl Connection {
         let connection = if self.keep_alive { "keep-alive" } else { "close" };
         write!(head, "HTTP/1.{} {} \r\n", self.minor_version, response.status as u16)?;
         write!(head, "Server: Firecracker API\r\nConnection: {connection}\r\n")?;
+        if response.is_deprecated {
+            head.extend_from_slice(b"Deprecation: true\r\n");
+        }
         if response.status != Status::NoContent {
             let (kind, len) = (response.content_type, response.body.len());
             write!(head, "Content-Type: {kind}\r\nContent-Length: {len}\r\n")?;

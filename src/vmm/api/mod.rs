@@ -117,7 +117,7 @@ impl Service {
 
         let owed = self.instance.ending().owe_answer();
         let answer = counting::count(&request, || routes::answer(&self.instance, &request));
-        let sent = connection.send(&answer.unwrap_or_else(Response::fault));
+        let sent = connection.send(&answer.unwrap_or_else(routes::Error::response));
         drop(owed);
         // The caller has its reply, and now takes time to check it.
         if was_call

@@ -1,18 +1,20 @@
 //! Firecracker's routes, and `/sev-config`.
 
+use hushfire_virtio::mmds;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::http::Request;
-use super::response::Response;
+use super::response::{Response, Status};
 use super::{device_routes, monitor_routes};
 use crate::config::{self, BootSource, SevConfig, VmConfig};
 use crate::input::{self, JsonError};
+use crate::metrics::Counter;
 use crate::{FIRECRACKER_VERSION, Instance, instance, logger, metrics, monitor, plain, virtio};
 
 /// The first segments of Firecracker's routes that this release lacks.
-const UNSUPPORTED: &[&str] = &["cpu-config", "hotplug", "mmds", "pmem", "serial", "snapshot"];
+const UNSUPPORTED: &[&str] = &["cpu-config", "hotplug", "pmem", "serial", "snapshot"];
 
 /// Why a request fails. The text is the `fault_message`.
 #[derive(Debug, thiserror::Error)]
@@ -42,12 +44,23 @@ pub enum Error {
     #[error(transparent)]
     Metrics(#[from] metrics::Error),
     #[error(transparent)]
+    Mmds(#[from] mmds::Error),
+    #[error(transparent)]
     Virtio(#[from] virtio::Error),
     #[error(transparent)]
     Monitor(#[from] monitor::Error),
 }
 
 impl Error {
+    pub fn response(self) -> Response {
+        match self {
+            Self::Mmds(mmds::Error::Full(..)) => {
+                Response { status: Status::TooLarge, ..Response::fault(self) }
+            }
+            _ => Response::fault(self),
+        }
+    }
+
     pub fn no_route(request: &Request) -> Self {
         Self::NoRoute(request.method.to_owned(), request.path.to_owned())
     }
@@ -117,7 +130,8 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         }
         ("PUT", "metrics") => {
             let _not_started = instance.config_mut()?;
-            Ok(metrics::configure(&input::json(request.body)?).map(|()| Response::DONE)?)
+            Ok(metrics::configure(&input::json(request.body)?, instance.id())
+                .map(|()| Response::DONE)?)
         }
         ("PUT", "sev-config") => configure(instance, request, |config, new: SevConfig| {
             new.check().map(|()| config.sev_config = Some(new))
@@ -132,8 +146,12 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         },
         ("PATCH", "vm") => {
             match input::json::<VmUpdate>(request.body)?.state {
-                VmState::Paused => instance.plain()?.pause()?,
-                VmState::Resumed => instance.plain()?.resume(),
+                VmState::Paused => {
+                    Counter::Pause.time(|| Ok::<_, Error>(instance.plain()?.pause()?))?
+                }
+                VmState::Resumed => {
+                    Counter::Resume.time(|| instance.plain().map(|vm| vm.resume()))?
+                }
             }
             Ok(Response::DONE)
         }

@@ -3,6 +3,7 @@
 use hushfire_virtio::balloon::BalloonConfig;
 use hushfire_virtio::block::DriveConfig;
 use hushfire_virtio::entropy::EntropyConfig;
+use hushfire_virtio::mmds::MmdsConfig;
 use hushfire_virtio::net::InterfaceConfig;
 use hushfire_virtio::vsock::VsockConfig;
 use serde::Serialize;
@@ -19,6 +20,8 @@ pub struct DevicesConfig {
     pub drives: Vec<DriveConfig>,
     /// The network interfaces.
     pub network_interfaces: Vec<InterfaceConfig>,
+    /// The metadata service on some of them.
+    pub mmds_config: Option<MmdsConfig>,
     /// The socket device.
     pub vsock: Option<VsockConfig>,
     /// The entropy device.
@@ -57,6 +60,12 @@ impl DevicesConfig {
             }
         }
         put(&mut self.network_interfaces, new, |interface| &interface.iface_id);
+        Ok(())
+    }
+
+    /// Replaces the metadata service's settings.
+    pub(crate) fn put_mmds(&mut self, new: MmdsConfig) -> Result<(), Error> {
+        self.mmds_config = Some(new.checked(&self.network_interfaces)?);
         Ok(())
     }
 

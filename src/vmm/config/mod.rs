@@ -8,7 +8,7 @@ mod sev;
 
 use std::path::Path;
 
-use hushfire_virtio::{balloon, block, entropy, net, vsock};
+use hushfire_virtio::{balloon, block, entropy, mmds, net, vsock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -74,6 +74,9 @@ pub enum Error {
     /// Two network interfaces have the same address or tap.
     #[error("the network interface {1:?} has that `{0}` already")]
     SharedWith(&'static str, String),
+    /// The metadata service cannot be offered so.
+    #[error(transparent)]
+    Mmds(#[from] mmds::Error),
     /// The balloon is larger than the VM.
     #[error("the balloon's `amount_mib` is more than `mem_size_mib`")]
     BalloonSize,
@@ -110,6 +113,7 @@ struct ConfigFile {
     balloon: Option<balloon::BalloonConfig>,
     drives: Option<Vec<block::DriveConfig>>,
     network_interfaces: Option<Vec<net::InterfaceConfig>>,
+    mmds_config: Option<mmds::MmdsConfig>,
     vsock: Option<vsock::VsockConfig>,
     entropy: Option<entropy::EntropyConfig>,
     #[serde(flatten)]
@@ -136,6 +140,7 @@ impl VmConfig {
             .into_iter()
             .flatten()
             .try_for_each(|it| devices.put_interface(it))?;
+        file.mmds_config.into_iter().try_for_each(|mmds| devices.put_mmds(mmds))?;
         let config = Self { boot_source, logger, machine_config, metrics, sev_config, devices };
         config.check()?;
         Ok(config)

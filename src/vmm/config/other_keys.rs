@@ -10,7 +10,7 @@ use super::{Error, SevConfig};
 /// Firecracker's lists that this release lacks. They may be empty.
 const UNSUPPORTED_LISTS: [&str; 1] = ["pmem"];
 /// Firecracker's sections that this release lacks. They may be null.
-const UNSUPPORTED_SECTIONS: [&str; 3] = ["cpu-config", "memory-hotplug", "mmds-config"];
+const UNSUPPORTED_SECTIONS: [&str; 2] = ["cpu-config", "memory-hotplug"];
 
 /// Refuses a key that asks for something, and warns of one that means nothing.
 pub(super) fn check(key: &str, value: &Value) -> Result<(), Error> {

@@ -1,8 +1,11 @@
 //! What is counted, under Firecracker's names.
 
 use std::io::{self, Write};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use hushfire_virtio::Tally;
+
+use super::line::write_group;
 
 macro_rules! counters {
     ($($group:ident { $($variant:ident: $name:ident),+ $(,)? })+) => {
@@ -18,16 +21,20 @@ macro_rules! counters {
 
 counters! {
     api_server { StartupTime: process_startup_time_us, StartupCpuTime: process_startup_time_cpu_us }
+    deprecated_api { DeprecatedRequests: deprecated_http_api_calls }
     get_api_requests {
         GetInstanceInfo: instance_info_count,
         GetMachineConfig: machine_cfg_count,
+        GetMmds: mmds_count,
         GetVersion: vmm_version_count,
     }
     i8042 { KeyboardResets: reset_count }
+    latencies_us { Pause: pause_vm, Resume: resume_vm }
     logger { MissedLogLines: missed_log_count, MissedMetrics: missed_metrics_count }
     patch_api_requests {
         PatchMachineConfig: machine_cfg_count, PatchMachineConfigFails: machine_cfg_fails,
         PatchDrive: drive_count, PatchDriveFails: drive_fails,
+        PatchMmds: mmds_count, PatchMmdsFails: mmds_fails,
         PatchNetwork: network_count, PatchNetworkFails: network_fails,
     }
     put_api_requests {
@@ -37,6 +44,7 @@ counters! {
         PutLogger: logger_count, PutLoggerFails: logger_fails,
         PutMachineConfig: machine_cfg_count, PutMachineConfigFails: machine_cfg_fails,
         PutMetrics: metrics_count, PutMetricsFails: metrics_fails,
+        PutMmds: mmds_count, PutMmdsFails: mmds_fails,
         PutNetwork: network_count, PutNetworkFails: network_fails,
         PutVsock: vsock_count, PutVsockFails: vsock_fails,
     }
@@ -50,13 +58,20 @@ counters! {
         ExitIoIn: exit_io_in, ExitIoOut: exit_io_out,
         ExitMmioRead: exit_mmio_read, ExitMmioWrite: exit_mmio_write,
     }
+    vmm { Panics: panic_count }
 }
 
-static VALUES: [AtomicU64; COUNT] = [const { AtomicU64::new(0) }; COUNT];
+static VALUES: Tally<COUNT> = Tally::zero();
 
 impl Counter {
     pub fn add(self, amount: u64) {
-        VALUES[self as usize].fetch_add(amount, Relaxed);
+        VALUES.add(self as usize, amount);
+    }
+
+    /// Does `work`, and records how many microseconds it took if it succeeds.
+    pub fn time<T, E>(self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let started = Instant::now();
+        work().inspect(|_| VALUES.set(self as usize, started.elapsed().as_micros() as u64))
     }
 }
 
@@ -65,29 +80,20 @@ pub struct Counts([u64; COUNT]);
 
 impl Counts {
     pub fn read() -> Self {
-        Self(VALUES.each_ref().map(|value| value.load(Relaxed)))
+        Self(VALUES.read())
     }
 
-    /// Writes one line of JSON. It does not allocate.
-    pub fn write(&self, out: &mut impl Write, timestamp_ms: u128) -> io::Result<()> {
-        write!(out, "{{\"utc_timestamp_ms\":{timestamp_ms}")?;
-        for (group, counters) in GROUPS {
-            write!(out, ",\"{group}\":")?;
-            for (index, &(counter, name)) in counters.iter().enumerate() {
-                let separator = if index == 0 { '{' } else { ',' };
-                write!(out, "{separator}\"{name}\":{}", self.0[counter as usize])?;
-            }
-            write!(out, "}}")?;
-        }
-        writeln!(out, "}}")
+    /// Writes their part of a line. It does not allocate.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        GROUPS.iter().try_for_each(|(key, counters)| {
+            write_group(out, key, counters.iter().map(|&(it, name)| (name, self.0[it as usize])))
+        })
     }
 
-    /// Leaves these out of the next line. The two times are not counts, and stay.
+    /// Leaves these out of the next line. Times are not counts, and stay.
     pub fn retire(&mut self) {
-        self.0[Counter::StartupTime as usize] = 0;
-        self.0[Counter::StartupCpuTime as usize] = 0;
-        for (value, &reported) in VALUES.iter().zip(&self.0) {
-            value.fetch_sub(reported, Relaxed);
-        }
+        let times = GROUPS.iter().filter(|(key, _)| matches!(*key, "api_server" | "latencies_us"));
+        times.flat_map(|(_, times)| *times).for_each(|&(time, _)| self.0[time as usize] = 0);
+        VALUES.retire(&self.0);
     }
 }

@@ -1,37 +1,44 @@
 //! Metrics in Firecracker's format: a line of JSON every minute, on request, and at the end.
 
 mod counters;
+mod devices;
+mod line;
 
-use std::fs::File;
-use std::io::{self, Cursor, Write};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
+use std::{io, panic, thread};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 pub(crate) use self::counters::Counter;
-use self::counters::Counts;
+pub(crate) use self::devices::{Device, Kind};
+use self::line::Destination;
 use crate::output::{self, OutputError};
 use crate::seccomp::{self, Role};
 
 const PERIOD: Duration = Duration::from_secs(60);
 
-static SINK: Mutex<Sink> = Mutex::new(Sink { file: None, line: [0; libc::PIPE_BUF] });
+static SINK: Mutex<Sink> = Mutex::new(Sink { destination: None, devices: Vec::new() });
 
 struct Sink {
-    file: Option<File>,
-    /// A FIFO takes a write of this size whole or not at all.
-    line: [u8; libc::PIPE_BUF],
+    destination: Option<Destination>,
+    devices: Vec<Device>,
 }
 
 /// The body of `PUT /metrics`.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct MetricsConfig {
     /// The file or FIFO to write to.
     pub metrics_path: PathBuf,
+    /// Whether each line has the VM's id.
+    #[serde(default)]
+    pub emit_id: bool,
+    /// What else each line is to say.
+    pub properties: Option<BTreeMap<String, String>>,
 }
 
 /// Why metrics cannot be written.
@@ -48,17 +55,25 @@ pub enum Error {
     Write(io::Error),
 }
 
-/// Gives the metrics their destination, once.
-pub fn configure(config: &MetricsConfig) -> Result<(), Error> {
+/// Gives the metrics their destination, once. `id` is the VM's.
+pub fn configure(config: &MetricsConfig, id: &str) -> Result<(), Error> {
     let mut sink = sink();
-    if sink.file.is_some() {
+    if sink.destination.is_some() {
         return Err(Error::Configured);
     }
     let file = output::open("metrics file", &config.metrics_path)?;
     let thread = thread::Builder::new().name("fc_metrics".to_owned());
     thread.spawn(flush_periodically).map_err(Error::Thread)?;
-    sink.file = Some(file);
+    let id = config.emit_id.then(|| format!(",\"id\":{}", json!(id)));
+    let properties = config.properties.as_ref().map(|it| format!(",\"properties\":{}", json!(it)));
+    sink.destination = Some(Destination::new(file, id.into_iter().chain(properties).collect()));
+    count_panics();
     Ok(())
+}
+
+/// Puts a started VM's devices in each line from now on.
+pub(crate) fn add_devices(devices: Vec<Device>) {
+    sink().devices.extend(devices);
 }
 
 /// Writes a line, if there is a destination.
@@ -75,6 +90,16 @@ pub(crate) fn flush_without_waiting() {
 pub fn record_startup(wall_us: u64, cpu_us: u64) {
     Counter::StartupTime.add(wall_us);
     Counter::StartupCpuTime.add(cpu_us);
+}
+
+/// A panic aborts the process, so it is reported at once.
+fn count_panics() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        Counter::Panics.add(1);
+        flush_without_waiting();
+        print(panic);
+    }));
 }
 
 fn flush_periodically() {
@@ -94,15 +119,7 @@ fn sink() -> MutexGuard<'static, Sink> {
 
 impl Sink {
     fn flush(&mut self) -> io::Result<()> {
-        let Some(file) = &mut self.file else { return Ok(()) };
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (mut counts, mut line) = (Counts::read(), Cursor::new(&mut self.line[..]));
-        counts.write(&mut line, now.as_millis())?;
-        let written = file.write_all(&line.get_ref()[..line.position() as usize]);
-        match written {
-            Ok(()) => counts.retire(),
-            Err(_) => Counter::MissedMetrics.add(1),
-        }
-        written
+        let Some(destination) = &mut self.destination else { return Ok(()) };
+        destination.write_line(&mut self.devices).inspect_err(|_| Counter::MissedMetrics.add(1))
     }
 }
