@@ -161,8 +161,8 @@ fn a_report_has_to_fit_the_root_the_size_and_the_keys() {
         [Realm::Simulated, Realm::Real].map(|realm| provider(COUNTER, realm, zygote()));
     verifier().attest(&evidence, simulated.deployment()).unwrap();
 
-    let result =
-        Verifier { root: Root::Amd(None), ..verifier() }.attest(&evidence, real.deployment());
+    let result = Verifier { root: Root::Amd(Box::default()), ..verifier() }
+        .attest(&evidence, real.deployment());
     assert!(matches!(result, Err(Error::Report(ReportError::Simulated))));
 
     let result =

@@ -1,37 +1,18 @@
 //! Attestation: from a monitor's claims to a [`Monitor`] that secrets may be sealed to.
 
 use std::sync::LazyLock;
+use std::time::SystemTime;
 
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::{self, Evidence, Monitor, Realm, SignedDeployment, TcbFloor};
-use hushfire_sev::{
-    Expected, LaunchDigest, LaunchPlan, LaunchSpec, Report, ReportError, Signer, Tcb, Vcek,
-};
+use hushfire_protocol::trust::{self, Evidence, Monitor, Realm, SignedDeployment};
+use hushfire_sev::{Expected, LaunchDigest, LaunchPlan, LaunchSpec, Report};
 
-use crate::Error;
+use crate::{Error, Root};
 
 /// The name of the release that this client embeds: the only one whose digest it can compute.
 pub(crate) static RELEASE: LazyLock<Digest> =
     LazyLock::new(|| trust::release_digest(VERIFIER, MONITOR));
-
-/// Whose signature on a report counts.
-pub enum Root {
-    /// The simulator's. Its key is public, so nothing is protected.
-    Simulator,
-    /// AMD's, by way of the chip's certificate. Without that, every report is refused.
-    Amd(Option<Vcek>),
-}
-
-impl Root {
-    /// The realm of the monitors that it vouches for.
-    pub fn realm(&self) -> Realm {
-        match self {
-            Self::Simulator => Realm::Simulated,
-            Self::Amd(_) => Realm::Real,
-        }
-    }
-}
 
 /// Checks evidence. The host may supply the two sizes: a wrong one only makes the check fail.
 pub struct Verifier {
@@ -51,25 +32,18 @@ impl Verifier {
         deployment: &SignedDeployment,
     ) -> Result<Monitor, Error> {
         let report = Report::parse(&evidence.report)?;
-        let signer = match &self.root {
-            Root::Simulator => Signer::Simulator,
-            Root::Amd(Some(vcek)) => Signer::Chip(vcek),
-            Root::Amd(None) if report.is_simulated() => return Err(ReportError::Simulated.into()),
-            Root::Amd(None) => return Err(Error::NoCertificate),
-        };
+        self.root.check_realm(&report)?;
         let policy = deployment.policy();
         policy.check_realm("root of trust", self.root.realm())?;
         if !policy.releases.contains(&RELEASE) {
             return Err(Error::Release);
         }
 
-        let TcbFloor { fmc, boot_loader, tee, snp, microcode } = policy.tcb_floor;
         let expected = Expected {
-            digest: self.launch_digest()?,
-            report_data: evidence.keys.report_data(),
-            tcb_floor: Tcb { fmc, boot_loader, tee, snp, microcode },
+            tcb_floor: policy.tcb_floor.into(),
+            ..Expected::new(self.launch_digest()?, evidence.keys.report_data())
         };
-        report.verify(&expected, signer)?;
+        self.root.verify(&report, &expected, SystemTime::now())?;
         policy.check_realm("monitor", evidence.keys.realm)?;
         Ok(Monitor::assume_attested(evidence)?)
     }

@@ -4,9 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use hushfire_protocol::trust::TrustError;
-use hushfire_sev::{PlanError, ReportError};
+use hushfire_sev::{CertificateError, PlanError, ReportError};
 
-use crate::TransportError;
+use crate::{FetchError, TransportError};
 
 /// Why a client has no checked result. A function that fails is no error: see its reply's status.
 #[derive(Debug, thiserror::Error)]
@@ -27,8 +27,16 @@ pub enum Error {
     #[error(transparent)]
     Report(#[from] ReportError),
     /// There is nothing to check a real report against.
-    #[error("the report cannot be checked without the VCEK certificate of the chip that signed it")]
+    #[error(
+        "the report cannot be checked without the certificate of the VCEK or VLEK that signed it"
+    )]
     NoCertificate,
+    /// A certificate or a revocation list fails a check.
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    /// One of them could not be fetched.
+    #[error(transparent)]
+    Fetch(#[from] FetchError),
     /// The provider does not accept the release that this client checks for.
     #[error("the deployment does not accept this release of the monitor")]
     Release,

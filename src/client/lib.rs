@@ -26,8 +26,10 @@ mod attest;
 mod caller;
 mod error;
 mod http;
+mod key_service;
 mod process;
 mod provider;
+mod root;
 mod transport;
 mod vm;
 pub mod zygote;
@@ -39,11 +41,13 @@ pub use hushfire_protocol::trust::{
     TrustError,
 };
 
-pub use self::attest::{Root, Verifier};
+pub use self::attest::Verifier;
 pub use self::caller::{Caller, Session};
 pub use self::error::Error;
 pub use self::http::{Connection, zygote_request};
+pub use self::key_service::{FetchError, KeyService};
 pub use self::provider::Provider;
+pub use self::root::{Amd, Root};
 pub use self::transport::{Message, Transport, TransportError};
 pub use self::vm::{Vm, VmOptions};
 

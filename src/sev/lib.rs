@@ -25,7 +25,10 @@ pub use plan::{
 };
 pub use policy::{DEFAULT_POLICY, PolicyError, check_policy};
 pub use ram::ram_ranges;
-pub use report::{Expected, Report, ReportError, Signer, Tcb, Vcek, VcekError};
+pub use report::{
+    Certificate, CertificateError, ClaimedKey, Endorsement, Expected, KeyKind, Product, Report,
+    ReportError, RevocationList, Roots, Signer, Tcb,
+};
 pub use simulator::Rule;
 pub use vcpu::{Exit, Vcpu};
 pub use vm::{ConfidentialVm, Settings};

@@ -111,7 +111,7 @@ pub fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
 }
 
 /// Parses JSON. An error names the field that is wrong.
-pub(crate) fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
+pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
     let text = text(bytes).ok_or(JsonError::Encoding)?;
     let mut parser = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut parser)?;

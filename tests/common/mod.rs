@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -124,6 +125,12 @@ pub fn fails(command: &mut Command, code: i32, words: &[&str]) {
     for word in words {
         assert!(said.contains(word), "{word:?} is not in:\n{said}");
     }
+}
+
+/// Where a test can listen. All of 127/8 is the loopback, so no other test will take the port.
+pub fn free_address() -> SocketAddr {
+    let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
 }
 
 /// Says why a test is skipped. Unlike `eprintln!`, this is shown when the test passes.

@@ -37,7 +37,7 @@ impl Doctor {
         let verdict = match (python.is_ok(), snp.is_ok(), kvm.is_ok(), lab.is_ok()) {
             (false, ..) => "No function can run here without Python.",
             (_, true, ..) => {
-                "Functions can run protected: hushfire run FILE --cert VCEK --min-tcb VERSIONS"
+                "Functions can run protected: hushfire run FILE --fetch-cert --min-tcb VERSIONS"
             }
             (_, _, true, _) => "Functions can run, unprotected: hushfire run FILE --simulate",
             (.., true) => "Functions can run, unprotected and slowly: hushfire run FILE --simulate",

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use hushfire_client::{Error, TrustError};
-use hushfire_sev::ReportError;
+use hushfire_sev::{CertificateError, ReportError};
 use hushfire_vmm::input::FileError;
 
 use crate::terminal;
@@ -57,11 +57,12 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let advice = match error {
             Error::Plan(_) => return Self::usage(error),
-            Error::NoCertificate => {
-                "\nGive it with --cert, and the oldest firmware to accept with --min-tcb."
+            Error::NoCertificate => "\nGive it with --cert. --fetch-cert gets a VCEK from AMD.",
+            Error::Certificate(CertificateError::NoIssuer(_)) => {
+                "\nGive it with another --cert, or get it from AMD with --fetch-cert."
             }
             Error::Report(ReportError::Digest { .. }) => {
-                "\nThe VM runs other code than this release's monitor, or has another size."
+                "\nThe VM runs other code than is expected, or has another size."
             }
             _ => "",
         };

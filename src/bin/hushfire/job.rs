@@ -2,22 +2,21 @@
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use clap::{Args, value_parser};
 use hushfire_client::zygote::{self, Zygote};
 use hushfire_client::{
-    Caller, Error, Evidence, Function, Monitor, Pending, Provider, Root, TcbFloor, Verifier, rng,
+    Caller, Error, Evidence, Function, Monitor, Pending, Provider, TcbFloor, Verifier, rng,
 };
 use hushfire_protocol::Digest;
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
-use hushfire_sev::{Vcek, VcekError};
 use hushfire_vmm::input::{self, Input};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::IgnoredAny;
 
 use crate::failure::Failure;
 use crate::terminal;
+use crate::trust::TrustArgs;
 
 /// What the deployment calls the job's function. The host can read it, so it says nothing.
 const NAME: &str = "function";
@@ -32,9 +31,6 @@ pub struct JobArgs {
     /// Read the event from a file, or from /dev/stdin
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     input_file: Option<PathBuf>,
-    /// Simulate SEV-SNP, which protects nothing
-    #[arg(long)]
-    pub simulate: bool,
     /// The VM's memory
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     #[arg(value_parser = value_parser!(u32).range(32..=131_072))]
@@ -42,12 +38,8 @@ pub struct JobArgs {
     /// The CPython that the zygote image is built from
     #[arg(long, value_name = "PATH", default_value = zygote::DEFAULT_PYTHON)]
     python: PathBuf,
-    /// The certificate of the chip that signs the report, as PEM or DER
-    #[arg(long, value_name = "VCEK", conflicts_with = "simulate", requires = "min_tcb")]
-    cert: Option<PathBuf>,
-    /// Refuse older firmware, as in snp=24,microcode=219 (also fmc, boot_loader, tee)
-    #[arg(long, value_name = "VERSIONS", value_parser = tcb_floor)]
-    min_tcb: Option<TcbFloor>,
+    #[command(flatten)]
+    pub trust: TrustArgs,
 }
 
 /// A job whose files have been read and checked. Nothing has been sent or started.
@@ -75,8 +67,8 @@ impl JobArgs {
             function: Function::new(NAME, &file_name, &source, &mut rng())
                 .map_err(Failure::usage)?,
             input: self.event()?.into_bytes(),
-            verifier: Verifier { memory_mib: self.memory, vcpu_count, root: self.root()? },
-            tcb_floor: self.min_tcb.unwrap_or_default(),
+            verifier: Verifier { memory_mib: self.memory, vcpu_count, root: self.trust.root()? },
+            tcb_floor: self.trust.required_floor()?,
         })
     }
 
@@ -99,18 +91,6 @@ impl JobArgs {
         let text = input::text(&bytes).ok_or_else(|| refuse("it is not UTF-8 text"))?;
         check_json(&text).map_err(|error| refuse(&error.to_string()))?;
         Ok(text.into_owned())
-    }
-
-    fn root(&self) -> Result<Root, Failure> {
-        let Some(path) = &self.cert else {
-            return Ok(if self.simulate { Root::Simulator } else { Root::Amd(None) });
-        };
-        let file = Input::new("certificate", path);
-        match Vcek::parse(&file.read_small()?, SystemTime::now()) {
-            Ok(vcek) => Ok(Root::Amd(Some(vcek))),
-            Err(error @ VcekError::Encoding) => Err(file.invalid(error).into()),
-            Err(error) => Err(Failure::Trust(format!("{path:?}: {error}"))),
-        }
     }
 }
 
@@ -138,20 +118,4 @@ fn progress_bar(python: &Path, files: u64) -> ProgressBar {
     ProgressBar::new(files)
         .with_style(style.expect("the template is well-formed"))
         .with_finish(ProgressFinish::AndClear)
-}
-
-fn tcb_floor(versions: &str) -> Result<TcbFloor, String> {
-    let mut floor = TcbFloor::default();
-    for entry in versions.split(',') {
-        let (part, version) = entry.split_once('=').ok_or("write each as PART=NUMBER")?;
-        *match part.trim() {
-            "fmc" => &mut floor.fmc,
-            "boot_loader" => &mut floor.boot_loader,
-            "tee" => &mut floor.tee,
-            "snp" => &mut floor.snp,
-            "microcode" => &mut floor.microcode,
-            _ => return Err("the parts are fmc, boot_loader, tee, snp and microcode".into()),
-        } = version.trim().parse().or(Err("a version is a number from 0 to 255"))?;
-    }
-    Ok(floor)
 }

@@ -10,6 +10,8 @@ mod open;
 mod run;
 mod seal;
 mod terminal;
+mod trust;
+mod verify_report;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,7 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Measure(measure::Measure),
+    VerifyReport(verify_report::VerifyReport),
     Image(image::Image),
     Seal(seal::Seal),
     Open(open::Open),
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(command) => command.execute(),
         Command::Measure(command) => command.execute(),
+        Command::VerifyReport(command) => command.execute(),
         Command::Image(command) => command.execute(),
         Command::Seal(command) => command.execute(),
         Command::Open(command) => command.execute(),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use hushfire_sev::LaunchDigest;
 use hushfire_vmm::confidential::LaunchInputs;
 use hushfire_vmm::config::VmConfig;
 
@@ -19,11 +20,15 @@ pub struct Measure {
 impl Measure {
     pub fn execute(self) -> Result<(), Failure> {
         let config = VmConfig::from_file(&self.config).map_err(Failure::usage)?;
-        let inputs = LaunchInputs::read(&config).map_err(Failure::usage)?;
-        let digest = inputs.plan().map_err(Failure::usage)?.digest();
+        let digest = digest(&config)?;
         if config.snp().is_some_and(|sev| sev.simulate) {
             terminal::note("this is the digest of a simulated launch, which no real one has");
         }
         terminal::result(hex::encode(digest).as_bytes())
     }
+}
+
+pub fn digest(config: &VmConfig) -> Result<LaunchDigest, Failure> {
+    let inputs = LaunchInputs::read(config).map_err(Failure::usage)?;
+    Ok(inputs.plan().map_err(Failure::usage)?.digest())
 }

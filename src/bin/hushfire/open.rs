@@ -1,15 +1,17 @@
 //! `hushfire open`: the second half of `run`, after `seal`.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use clap::Args;
-use hushfire_client::{Error, Monitor, Pending, Realm};
+use hushfire_client::{Error, Evidence, Monitor, Pending, Realm};
 use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
-use hushfire_sev::ReportError;
+use hushfire_sev::{Expected, Report};
 use hushfire_vmm::input::Input;
 
 use crate::failure::Failure;
 use crate::terminal;
+use crate::trust::TrustArgs;
 
 /// Open a sealed reply, check its receipt and print the result
 #[derive(Args)]
@@ -19,9 +21,8 @@ pub struct Open {
     /// The secret that `hushfire seal` wrote
     #[arg(long, value_name = "FILE")]
     state: PathBuf,
-    /// Accept a reply from simulated SEV-SNP, which protects nothing
-    #[arg(long)]
-    simulate: bool,
+    #[command(flatten)]
+    trust: TrustArgs,
 }
 
 impl Open {
@@ -30,10 +31,7 @@ impl Open {
         let (pending, evidence) =
             Pending::load(&state.read_small()?).map_err(|error| state.invalid(error))?;
         let simulated = evidence.keys.realm == Realm::Simulated;
-        if simulated && !self.simulate {
-            return Err(Error::Report(ReportError::Simulated).into());
-        }
-        // `seal` stores no evidence that it has not checked.
+        self.check_again(&evidence)?;
         let monitor = Monitor::assume_attested(&evidence)?;
 
         let sealed = Input::new("reply", &self.reply).read_stream(MAX_MESSAGE_SIZE as u64)?;
@@ -42,5 +40,20 @@ impl Open {
             terminal::warn_of_simulation();
         }
         terminal::reply(&reply)
+    }
+
+    /// `seal` stores no evidence that it has not checked, but a key may have been revoked since.
+    fn check_again(&self, evidence: &Evidence) -> Result<(), Failure> {
+        let (trust, report) = (&self.trust, Report::parse(&evidence.report).map_err(Error::from)?);
+        let is_asked =
+            trust.has_certificates() || trust.checks_revocation() || trust.min_tcb.is_some();
+        if is_asked || trust.simulate || report.is_simulated() {
+            let expected = Expected {
+                tcb_floor: trust.min_tcb.unwrap_or_default().into(),
+                ..Expected::new(*report.digest(), evidence.keys.report_data())
+            };
+            trust.root()?.verify(&report, &expected, SystemTime::now())?;
+        }
+        Ok(())
     }
 }

@@ -18,19 +18,19 @@ const MAX_TIMEOUT: f64 = 86_400.0;
 /// Boot a microVM, attest it, call a function in it and check the receipt
 #[derive(Args)]
 pub struct Run {
-    #[command(flatten)]
-    job: JobArgs,
     /// Abort the function if loading and calling it takes longer
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = timeout)]
     timeout: Duration,
     /// Tell each step and its time on standard error
     #[arg(long, short)]
     verbose: bool,
+    #[command(flatten)]
+    job: JobArgs,
 }
 
 impl Run {
     pub fn execute(self) -> Result<(), Failure> {
-        if self.job.simulate
+        if self.job.trust.simulate
             && let Err(why) = hushfire_host::kvm()
         {
             return in_lab::run_again(&self.job, &why);
@@ -44,7 +44,7 @@ impl Run {
         narrator.step(format_args!("found the zygote image {}", hex::encode(&zygote.digest[..8])));
 
         let reply = self.call(&mut vm, job, &zygote, &mut narrator)?;
-        if self.job.simulate {
+        if self.job.trust.simulate {
             terminal::warn_of_simulation();
         }
         // The VM is torn down only after this, so the result does not wait for that.
@@ -52,7 +52,7 @@ impl Run {
     }
 
     fn boot(&self) -> Result<Vm, Failure> {
-        let JobArgs { memory, simulate, .. } = self.job;
+        let (memory, simulate) = (self.job.memory, self.job.trust.simulate);
         let firecracker = VmOptions::firecracker_beside_us()?;
         match Vm::start(&VmOptions { firecracker, memory_mib: memory, simulate }) {
             Err(Error::Transport(TransportError::Refused(why))) if !simulate => {

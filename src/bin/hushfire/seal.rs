@@ -16,8 +16,6 @@ use crate::terminal;
 /// Check a monitor's evidence, and write the requests that call a function in it
 #[derive(Args)]
 pub struct Seal {
-    #[command(flatten)]
-    job: JobArgs,
     /// The answer to GET /monitor/attestation
     #[arg(long, value_name = "FILE")]
     evidence: PathBuf,
@@ -30,6 +28,8 @@ pub struct Seal {
     /// Where to write the secret that `hushfire open` needs
     #[arg(long, value_name = "FILE")]
     state: PathBuf,
+    #[command(flatten)]
+    job: JobArgs,
 }
 
 impl Seal {
@@ -52,7 +52,7 @@ impl Seal {
             let path = self.requests.join(name);
             fs::write(&path, body).map_err(Failure::writing(&path))?;
         }
-        if self.job.simulate {
+        if self.job.trust.simulate {
             terminal::warn_of_simulation();
         }
         Ok(())

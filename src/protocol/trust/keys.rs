@@ -10,6 +10,7 @@ use zeroize::Zeroizing;
 
 use super::envelope::{self, PrivateKey};
 use super::wire::{self, Format};
+use crate::guest_message::REPORT_SIZE;
 
 /// Key material, which is erased when dropped.
 pub type Secret = Zeroizing<[u8; 32]>;
@@ -29,6 +30,22 @@ pub enum Realm {
     Simulated,
     /// An SEV-SNP processor protects the monitor.
     Real,
+}
+
+/// What marks a report as simulated. AMD certifies no chip with this ID.
+pub const SIMULATED_CHIP_ID: [u8; 64] =
+    *b"Hushfire's SEV-SNP simulator signed this. Nothing was protected.";
+
+impl Realm {
+    /// Where a guest runs, by a report that it has itself just got from the AMD-SP.
+    pub fn of_own_report(report: &[u8; REPORT_SIZE]) -> Self {
+        const CHIP_ID_OFFSET: usize = 0x1a0;
+        if report[CHIP_ID_OFFSET..].starts_with(&SIMULATED_CHIP_ID) {
+            Self::Simulated
+        } else {
+            Self::Real
+        }
+    }
 }
 
 impl fmt::Display for Realm {

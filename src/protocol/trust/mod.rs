@@ -10,6 +10,7 @@
 //! | call | [`Request::seal`], [`Session::seal`] | [`Gate::open_call`] |
 //! | reply | [`Gate::seal_reply`] | [`Pending::open`], [`PendingInSession::open`] |
 //!
+//!
 //! Large messages are encrypted and decrypted in place. Nothing here checks an SNP report: that is
 //! the step between [`Evidence`] and [`Monitor`].
 
@@ -37,7 +38,7 @@ pub use error::TrustError;
 pub use evidence::{Evidence, Monitor, MonitorKeys, PublicKeys};
 pub use function::{Function, OpenedFunction};
 pub use gate::{Gate, MAX_DEPLOYMENTS, MAX_SESSIONS};
-pub use keys::{FunctionKey, ProviderKey, Realm};
+pub use keys::{FunctionKey, ProviderKey, Realm, SIMULATED_CHIP_ID};
 pub use receipt::{Receipt, Salts, Status, Subject};
 pub use reply::{Draft, Pending, Reply};
 pub use session::{Handshake, PendingInSession, Session, SessionId};

@@ -35,6 +35,7 @@ pub struct Fields {
     pub migration_agent_id: [u8; 32],
     /// The TCB that the signing key was derived from.
     pub reported_tcb: [u8; 8],
+    /// From version 3 on, the family, model and stepping come first.
     pub processor: [u8; 24],
     pub chip_id: [u8; 64],
     pub committed_tcb_and_versions: [u8; 16],

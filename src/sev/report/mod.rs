@@ -1,20 +1,28 @@
 //! Attestation reports, and the checks that make one worth believing.
 
 mod format;
+mod key;
+mod origin;
+mod revocation;
+mod roots;
 mod simulated;
 mod tcb;
-mod vcek;
+mod x509;
 
 use std::ops::RangeInclusive;
 
 use hushfire_protocol::guest_message::REPORT_SIZE;
+use hushfire_protocol::trust::SIMULATED_CHIP_ID;
 use p384::ecdsa::VerifyingKey;
 use p384::ecdsa::signature::Verifier;
 use zerocopy::FromBytes;
 
 use self::format::{ECDSA_P384_SHA384, Fields};
-pub use self::tcb::Tcb;
-pub use self::vcek::{Vcek, VcekError};
+pub use self::key::{ClaimedKey, KeyKind};
+pub use self::revocation::RevocationList;
+pub use self::roots::{Endorsement, Roots};
+pub use self::tcb::{Product, Tcb};
+pub use self::x509::{Certificate, CertificateError};
 use crate::policy::check_confidential;
 use crate::{LaunchDigest, PolicyError};
 
@@ -27,9 +35,18 @@ pub struct Expected {
     /// The digest of the launch plan that the caller trusts.
     pub digest: LaunchDigest,
     /// What the guest must have bound into the report.
-    pub report_data: [u8; 64],
+    pub report_data: Option<[u8; 64]>,
+    /// What the host must have bound into the VM.
+    pub host_data: Option<[u8; 32]>,
     /// The oldest firmware that the caller accepts.
     pub tcb_floor: Tcb,
+}
+
+impl Expected {
+    /// A VM with this launch digest that bound `report_data`, on any firmware.
+    pub fn new(digest: LaunchDigest, report_data: [u8; 64]) -> Self {
+        Self { digest, report_data: Some(report_data), host_data: None, tcb_floor: Tcb::default() }
+    }
 }
 
 /// Who must have signed a report. Neither is accepted as the other.
@@ -37,8 +54,8 @@ pub struct Expected {
 pub enum Signer<'a> {
     /// The simulator, whose key is public. Such a report proves nothing.
     Simulator,
-    /// The chip with this certificate.
-    Chip(&'a Vcek),
+    /// A chip with this key.
+    Chip(&'a Endorsement),
 }
 
 /// Why a report is refused.
@@ -55,12 +72,14 @@ pub enum ReportError {
     NotSimulated,
     #[error("the report's signature algorithm is {0}, not ECDSA P-384 with SHA-384")]
     Algorithm(u32),
-    #[error("the report is not signed with a VCEK, but with a key of kind {0}")]
-    KeyKind(u32),
+    #[error("the report is signed with neither a VCEK nor a VLEK: its kind of key is {0}")]
+    UnknownKey(u32),
+    #[error("the report is signed with a {report}, but the certificate is a {certificate}'s")]
+    OtherKind { report: KeyKind, certificate: KeyKind },
     #[error("the report comes from another chip than the VCEK")]
     OtherChip,
-    #[error("the report's TCB ({report}) is not the VCEK's ({vcek})")]
-    OtherTcb { report: Tcb, vcek: Tcb },
+    #[error("the report's TCB ({report}) is not the certificate's ({certificate})")]
+    OtherTcb { report: Tcb, certificate: Tcb },
     #[error("the report's signature is not valid")]
     Signature,
     #[error("the chip's firmware ({found}) is older than the TCB floor ({floor})")]
@@ -77,6 +96,8 @@ pub enum ReportError {
     Digest { found: LaunchDigest, expected: LaunchDigest },
     #[error("the report does not bind the expected report data")]
     ReportData,
+    #[error("the report's host data is {}, not what is expected", hex::encode(.0))]
+    HostData([u8; 32]),
 }
 
 /// An attestation report. Nothing in it is to be believed before [`Report::verify`] succeeds.
@@ -107,8 +128,11 @@ impl Report {
         if fields.digest != expected.digest {
             return Err(ReportError::Digest { found: fields.digest, expected: expected.digest });
         }
-        if fields.report_data != expected.report_data {
+        if expected.report_data.is_some_and(|data| data != fields.report_data) {
             return Err(ReportError::ReportData);
+        }
+        if expected.host_data.is_some_and(|data| data != fields.host_data) {
+            return Err(ReportError::HostData(fields.host_data));
         }
         Ok(())
     }
@@ -124,22 +148,17 @@ impl Report {
                 self.check_signature(&simulated::verifying_key())?;
                 Ok(Default::default())
             }
-            (Signer::Chip(vcek), false) => {
-                let key_kind = self.0.key_info >> 2 & 0b111;
-                if key_kind != 0 {
-                    return Err(ReportError::KeyKind(key_kind));
-                }
-                if self.0.chip_id != vcek.chip_id {
-                    return Err(ReportError::OtherChip);
-                }
-                let tcb = Tcb::decode(self.0.reported_tcb, vcek.product);
-                if tcb != vcek.tcb {
-                    return Err(ReportError::OtherTcb { report: tcb, vcek: vcek.tcb });
-                }
-                self.check_signature(&vcek.key)?;
-                Ok([tcb, Tcb::decode(self.0.launch_tcb, vcek.product)])
+            (Signer::Chip(Endorsement { key, .. }), false) => {
+                self.check_signed_with(key)?;
+                Ok([key.tcb, Tcb::decode(self.0.launch_tcb, key.product)])
             }
         }
+    }
+
+    /// Checks that the report names `key`, and bears its signature.
+    pub fn check_signed_with(&self, key: &ClaimedKey) -> Result<(), ReportError> {
+        self.check_names(key)?;
+        self.check_signature(&key.key)
     }
 
     fn check_signature(&self, key: &VerifyingKey) -> Result<(), ReportError> {
@@ -152,7 +171,7 @@ impl Report {
 
     /// Whether the report says that the simulator made it.
     pub fn is_simulated(&self) -> bool {
-        self.0.chip_id == simulated::CHIP_ID
+        self.0.chip_id == SIMULATED_CHIP_ID
     }
 
     /// The VM's launch digest.
@@ -175,7 +194,8 @@ impl Report {
         self.0.policy
     }
 
-    pub(crate) fn to_bytes(&self) -> [u8; REPORT_SIZE] {
+    /// The bytes that [`Report::parse`] reads.
+    pub fn to_bytes(&self) -> [u8; REPORT_SIZE] {
         zerocopy::transmute!(self.0.clone())
     }
 }

@@ -2,12 +2,31 @@
 
 use std::fmt;
 
+use hushfire_protocol::trust::TcbFloor;
+
 /// A generation of EPYC processors. Each has its own root key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
+    /// EPYC 7003.
     Milan,
+    /// EPYC 9004 and 8004, Bergamo and Siena among them.
     Genoa,
+    /// EPYC 9005.
     Turin,
+}
+
+impl Product {
+    pub(super) const ALL: [Self; 3] = [Self::Milan, Self::Genoa, Self::Turin];
+
+    pub(super) fn chip_id_size(self) -> usize {
+        if self == Self::Turin { 8 } else { 64 }
+    }
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }
 
 /// The security version of each part of the firmware.
@@ -41,6 +60,12 @@ impl Tcb {
     pub(super) fn meets(self, floor: Self) -> bool {
         let parts = |tcb: Self| [tcb.fmc, tcb.boot_loader, tcb.tee, tcb.snp, tcb.microcode];
         parts(self).into_iter().zip(parts(floor)).all(|(part, floor)| part >= floor)
+    }
+}
+
+impl From<TcbFloor> for Tcb {
+    fn from(TcbFloor { fmc, boot_loader, tee, snp, microcode }: TcbFloor) -> Self {
+        Self { fmc, boot_loader, tee, snp, microcode }
     }
 }
 

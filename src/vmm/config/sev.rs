@@ -48,7 +48,8 @@ impl SevConfig {
         self.host_data().map(drop)
     }
 
-    pub(crate) fn host_data(&self) -> Result<[u8; 32], Error> {
+    /// The host data, which is zeros if it is not given.
+    pub fn host_data(&self) -> Result<[u8; 32], Error> {
         let bytes = self.host_data.as_ref().map_or(Ok([0; 32]), FromHex::from_hex);
         bytes.map_err(|_| Error::HostData)
     }

@@ -11,14 +11,15 @@ use super::{kernel, lint, setup, step};
 /// The packages whose integration tests use KVM, and where those are. No other test does.
 const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
 
-/// The exception: it hides KVM and starts a lab, which is too slow inside another.
-const WITHOUT_KVM: &str = "without_kvm";
+/// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
+const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     setup::python()?;
     setup::require("curl", &["--version"], "curl")?;
     setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
     setup::require("ip", &["-Version"], "iproute2")?;
+    setup::require("openssl", &["version"], "openssl")?;
     setup::lab()?;
     lint::run(workspace)?;
     kernel::run(workspace)?;
@@ -43,7 +44,7 @@ fn without_kvm(workspace: &Workspace) -> Result<()> {
     let each = |flag| KVM_TESTS.map(|(package, _)| format!("{flag} {package}")).join(" ");
     step::execute(&mut cargo_test(workspace, &each("--exclude")))?;
     let rest = |targets| workspace.cargo(&format!("test {} {targets}", each("--package")));
-    step::execute(rest("--lib --bins --test").arg(WITHOUT_KVM))?;
+    step::execute(rest("--lib --bins").args(WITHOUT_KVM.map(|name| format!("--test={name}"))))?;
     step::execute(&mut rest("--doc"))
 }
 
@@ -57,7 +58,8 @@ fn in_lab(workspace: &Workspace) -> Result<()> {
         for entry in entries.with_context(|| format!("cannot list {directory}"))? {
             let path = entry?.path();
             let is_test = path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists();
-            if let Some(name) = path.file_stem().filter(|name| is_test && *name != WITHOUT_KVM) {
+            let name = path.file_stem().and_then(|name| name.to_str());
+            if let Some(name) = name.filter(|name| is_test && !WITHOUT_KVM.contains(name)) {
                 cargo.arg("--test").arg(name);
             }
         }

@@ -3,7 +3,6 @@
 mod guest;
 mod kernel;
 mod plan;
-mod real_reports;
 mod rules;
 mod simulated_reports;
 mod simulator;

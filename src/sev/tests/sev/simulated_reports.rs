@@ -38,7 +38,7 @@ fn ask(guest: &mut Guest, sequence: u64, vmpl: u32) -> Result<Vec<u8>, RunError>
 }
 
 fn expected(guest: &Guest) -> Expected {
-    Expected { digest: guest.digest, report_data: REPORT_DATA, tcb_floor: Tcb::default() }
+    Expected::new(guest.digest, REPORT_DATA)
 }
 
 #[test]
@@ -68,12 +68,18 @@ fn a_report_is_held_to_what_is_expected() {
     };
     let other = Expected { digest: [0; 48], ..good };
     assert!(matches!(refusal(&bytes, other), ReportError::Digest { .. }));
-    assert_eq!(refusal(&bytes, Expected { report_data: [0; 64], ..good }), ReportError::ReportData);
+    assert_eq!(
+        refusal(&bytes, Expected { report_data: Some([0; 64]), ..good }),
+        ReportError::ReportData
+    );
     let newer = Expected { tcb_floor: Tcb { snp: 1, ..Tcb::default() }, ..good };
     assert!(matches!(refusal(&bytes, newer), ReportError::BelowFloor { .. }));
 
     bytes[0x50..0x90].fill(0);
-    assert_eq!(refusal(&bytes, Expected { report_data: [0; 64], ..good }), ReportError::Signature);
+    assert_eq!(
+        refusal(&bytes, Expected { report_data: Some([0; 64]), ..good }),
+        ReportError::Signature
+    );
     assert_eq!(refusal(&ask(&mut guest, 3, 2).unwrap(), good), ReportError::Vmpl(2));
 }
 
