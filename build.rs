@@ -1,4 +1,4 @@
-//! Links `firecracker` and `jailer` statically: a jail holds no libraries, and both start sooner.
+//! Links all but `hushfire` statically: a jail or an initrd holds no libraries, and they start sooner.
 //!
 //! `-C target-feature=+crt-static` cannot be set for one binary, and `RUSTFLAGS` or
 //! `cargo install --git` would drop it from a Cargo configuration. Link arguments always apply.
@@ -8,7 +8,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-const STATIC_BINARIES: [&str; 2] = ["firecracker", "jailer"];
+const STATIC_BINARIES: [&str; 3] = ["firecracker", "hushfire-agent", "jailer"];
 
 /// Each shared library that `std` links, and the archives that replace it.
 const LIBRARIES: [(&str, &[&str]); 7] = [

@@ -1,5 +1,6 @@
 //! Launch digests, report checks and the broker. Nothing here reaches beyond the loopback.
 
+mod broker;
 mod chains;
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,5 +1,7 @@
 //! `hushfire`: runs functions in attested microVMs. Each command has a file of its name.
 
+mod broker;
+mod broker_config;
 mod doctor;
 mod failure;
 mod image;
@@ -31,6 +33,8 @@ enum Command {
     Image(image::Image),
     Seal(seal::Seal),
     Open(open::Open),
+    #[command(subcommand)]
+    Broker(broker::Broker),
     Doctor(doctor::Doctor),
 }
 
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
         Command::Image(command) => command.execute(),
         Command::Seal(command) => command.execute(),
         Command::Open(command) => command.execute(),
+        Command::Broker(command) => command.execute(),
         Command::Doctor(command) => command.execute(),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -40,6 +40,17 @@ pub enum TrustError {
         /// The realm of that.
         found: Realm,
     },
+    /// A guest has pinned a broker of the other realm.
+    #[error("this guest is {guest}, but the broker's key that it has pinned is {broker}")]
+    BrokerRealm {
+        /// The guest's realm.
+        guest: Realm,
+        /// The broker's.
+        broker: Realm,
+    },
+    /// A secret fails to open.
+    #[error("the answer is not the pinned broker's answer to this request")]
+    OtherBroker,
     /// A private key does not belong to the deployment.
     #[error("the {0} is not the one that the deployment names")]
     WrongKey(&'static str),

@@ -10,10 +10,13 @@
 //! | call | [`Request::seal`], [`Session::seal`] | [`Gate::open_call`] |
 //! | reply | [`Gate::seal_reply`] | [`Pending::open`], [`PendingInSession::open`] |
 //!
+//! [`broker`] has those between a guest and a key server.
 //!
 //! Large messages are encrypted and decrypted in place. Nothing here checks an SNP report: that is
 //! the step between [`Evidence`] and [`Monitor`].
 
+pub mod broker;
+mod broker_id;
 mod call;
 mod deployment;
 mod envelope;
@@ -30,6 +33,7 @@ mod signed;
 mod tests;
 mod wire;
 
+pub use broker_id::BrokerId;
 pub use call::{Call, Request, Ticket};
 pub use deployment::{
     Deployment, Listing, MAX_DEPLOYMENT_SIZE, SignedDeployment, Target, TcbFloor, release_digest,

@@ -1,5 +1,6 @@
 //! Both ends of every message, with a hostile host in between.
 
+mod broker;
 mod calls;
 mod deployments;
 mod sessions;
