@@ -20,7 +20,8 @@ pub enum PolicyError {
     MigrationAgent(u64),
     /// KVM would refuse it.
     #[error(
-        "KVM refuses the policy {0:#x}: it must be 0x30000 plus an ABI version in bits 0 to 15"
+        "KVM refuses the policy {0:#x} under SEV-SNP: leave `policy` out, or make it \
+         {DEFAULT_POLICY} ({DEFAULT_POLICY:#x}) plus an ABI version in bits 0 to 15"
     )]
     Unsupported(u64),
 }

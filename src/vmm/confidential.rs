@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use hushfire_protocol::{Digest, layout};
+use hushfire_protocol::Digest;
 use hushfire_sev::{
     ConfidentialVm, DEFAULT_POLICY, Exit, LaunchError, LaunchPlan, LaunchSpec, PlanError, RunError,
     Settings, Vcpu,
 };
 use kvm_ioctls::Kvm;
 
-use crate::config::{self, VmConfig};
+use crate::config::{self, MAX_BOOT_FILE_SIZE, VmConfig};
 use crate::devices::Ports;
-use crate::input::{FileError, Input};
+use crate::input::FileError;
 
 /// Why a confidential VM cannot be planned or launched.
 #[derive(Debug, thiserror::Error)]
@@ -51,14 +51,10 @@ impl LaunchInputs {
     pub fn read(config: &VmConfig) -> Result<Self, Error> {
         let source = config.check()?;
         let sev = config.snp().ok_or(Error::NotConfidential)?;
-        let stageable = layout::WINDOW.end - layout::STAGING;
         Ok(Self {
-            verifier: match &sev.firmware_path {
-                Some(path) => Input::new("firmware", path).read(layout::VERIFIER_MAX_SIZE)?.into(),
-                None => hushfire_images::VERIFIER.into(),
-            },
-            kernel: source.kernel().read(stageable)?,
-            initrd: source.initrd().map(|initrd| initrd.read(stageable)).transpose()?,
+            verifier: sev.verifier()?,
+            kernel: source.kernel().read(MAX_BOOT_FILE_SIZE)?,
+            initrd: source.initrd().map(|initrd| initrd.read(MAX_BOOT_FILE_SIZE)).transpose()?,
             kernel_sha256: sev.kernel_hash()?,
             initrd_sha256: sev.initrd_hash()?,
             command_line: source.measured_command_line().to_owned(),

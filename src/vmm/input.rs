@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use crate::porting;
+
 /// The most bytes in a file that people write by hand.
 const MAX_SMALL_FILE_SIZE: u64 = 1 << 20;
 
@@ -97,11 +99,15 @@ pub enum JsonError {
     #[error("the JSON is not UTF-8 text")]
     Encoding,
     /// It is malformed, or a field is wrong.
-    #[error("invalid JSON: {0}")]
+    #[error("invalid JSON: {0}{advice}", advice = advice(.0.path()))]
     Value(#[from] serde_path_to_error::Error<serde_json::Error>),
     /// Something follows it.
     #[error("invalid JSON: {0}")]
     Trailing(#[from] serde_json::Error),
+}
+
+fn advice(path: &serde_path_to_error::Path) -> &'static str {
+    path.iter().next_back().map_or("", |field| porting::advice_on_field(&field.to_string()))
 }
 
 /// Decodes UTF-8, or what a byte-order mark announces.

@@ -22,6 +22,7 @@ pub mod metrics;
 pub mod monitor;
 mod output;
 mod plain;
+mod porting;
 pub mod seccomp;
 pub mod signals;
 mod vcpu;

@@ -11,6 +11,7 @@ mod metadata;
 mod observing;
 mod openapi;
 mod plain;
+mod porting;
 mod process;
 mod relay;
 mod requests;

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 pub use self::boot_source::BootSource;
 pub use self::devices::DevicesConfig;
 pub use self::machine::{HugePages, MachineConfig, MachineConfigUpdate};
-pub use self::sev::SevConfig;
+pub use self::sev::{MAX_BOOT_FILE_SIZE, SevConfig, read_hash};
 use crate::input::{self, FileError, Input, JsonError};
 use crate::logger::LoggerConfig;
 use crate::metrics::MetricsConfig;
@@ -57,8 +57,14 @@ pub enum Error {
     #[error("`boot_args` {0}")]
     BootArgs(&'static str),
     /// `sev-config` both turns SEV-SNP off and configures it.
-    #[error("`sev-config` has settings but `snp` is false, and SEV without SNP is not supported")]
+    #[error("`sev-config` has settings but `snp` is false: make it true, or remove them")]
     SettingsWithoutSnp,
+    /// No confidential VM can have the policy.
+    #[error(transparent)]
+    Policy(#[from] hushfire_sev::PolicyError),
+    /// The boot verifier cannot be used.
+    #[error("{0}. Without `firmware_path`, the VM gets the embedded boot verifier")]
+    Firmware(FileError),
     /// The host data is not 32 bytes in hex.
     #[error("`host_data` must be 64 hex digits")]
     HostData,

@@ -1,13 +1,18 @@
 //! `sev-config`: what makes a VM confidential.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use hex::FromHex;
-use hushfire_protocol::Digest;
+use hushfire_protocol::{Digest, layout};
+use hushfire_sev::check_policy;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
 use crate::input::{self, Input};
+
+/// The most bytes in a confidential VM's kernel or initrd: all that can be staged.
+pub const MAX_BOOT_FILE_SIZE: u64 = layout::WINDOW.end - layout::STAGING;
 
 /// The SEV-SNP settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,7 +50,14 @@ impl SevConfig {
         if !self.snp && *self != Self::default() {
             return Err(Error::SettingsWithoutSnp);
         }
+        self.policy.map(check_policy).transpose()?;
         self.host_data().map(drop)
+    }
+
+    pub(crate) fn verifier(&self) -> Result<Cow<'static, [u8]>, Error> {
+        let Some(path) = &self.firmware_path else { return Ok(hushfire_images::VERIFIER.into()) };
+        let image = Input::new("firmware", path).read(layout::VERIFIER_MAX_SIZE);
+        Ok(image.map_err(Error::Firmware)?.into())
     }
 
     /// The host data, which is zeros if it is not given.
@@ -69,7 +81,8 @@ impl SevConfig {
     }
 }
 
-fn read_hash(role: &'static str, path: &Path) -> Result<Digest, Error> {
+/// Reads a hash file.
+pub fn read_hash(role: &'static str, path: &Path) -> Result<Digest, Error> {
     let file = Input::new(role, path);
     let expected = "it must hold one SHA-256, as 32 bytes or as 64 hex digits";
     Ok(parse_hash(&file.read(1 << 16)?).ok_or_else(|| file.invalid(expected))?)
