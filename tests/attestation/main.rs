@@ -8,6 +8,8 @@ mod fetching;
 #[allow(dead_code, unused_imports, unused_macros, reason = "these tests use only some of it")]
 #[path = "../firecracker/harness.rs"]
 mod harness;
+mod hashing;
+mod measuring;
 mod mock;
 mod pki;
 mod real_reports;

@@ -4,6 +4,7 @@ mod broker;
 mod broker_config;
 mod doctor;
 mod failure;
+mod hash;
 mod image;
 mod in_lab;
 mod job;
@@ -28,6 +29,7 @@ use clap::Parser;
 )]
 enum Command {
     Run(run::Run),
+    Hash(hash::Hash),
     Measure(measure::Measure),
     VerifyReport(verify_report::VerifyReport),
     Image(image::Image),
@@ -41,6 +43,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(command) => command.execute(),
+        Command::Hash(command) => command.execute(),
         Command::Measure(command) => command.execute(),
         Command::VerifyReport(command) => command.execute(),
         Command::Image(command) => command.execute(),

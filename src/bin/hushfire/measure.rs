@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use hushfire_sev::LaunchDigest;
+use hushfire_sev::{LaunchDigest, StagedPart};
 use hushfire_vmm::confidential::LaunchInputs;
 use hushfire_vmm::config::VmConfig;
+use sha2::{Digest, Sha256};
 
 use crate::failure::Failure;
 use crate::terminal;
@@ -30,5 +31,13 @@ impl Measure {
 
 pub fn digest(config: &VmConfig) -> Result<LaunchDigest, Failure> {
     let inputs = LaunchInputs::read(config).map_err(Failure::usage)?;
-    Ok(inputs.plan().map_err(Failure::usage)?.digest())
+    let plan = inputs.plan().map_err(Failure::usage)?;
+    // A launch believes a hash file. Here, a stale one would have the user trust the old kernel.
+    let mut parts = plan.manifest().parts().zip(plan.parts());
+    match parts.find(|(listed, part)| Sha256::digest(&part.bytes) != listed.sha256) {
+        Some((_, StagedPart { name, .. })) => Err(Failure::Usage(format!(
+            "the {name} does not match its hash file: write that again with `hushfire hash`"
+        ))),
+        None => Ok(plan.digest()),
+    }
 }

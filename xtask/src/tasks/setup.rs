@@ -40,7 +40,7 @@ pub fn lab() -> Result<Lab> {
     step::narrate("Downloading the lab's kernel to the cache", || Ok(Lab::set_up()?))
 }
 
-/// Returns the directory that holds ruff and mypy, at the versions in `python-tools.txt`.
+/// Returns the `bin` of a virtual environment that has the packages in `python-tools.txt`.
 pub fn python_tools(workspace: &Workspace) -> Result<PathBuf> {
     let pins = workspace.root.join("xtask/python-tools.txt");
     let environment = hushfire_host::cache_directory().ok_or(Error::NoCache)?.join("python-tools");
@@ -51,7 +51,7 @@ pub fn python_tools(workspace: &Workspace) -> Result<PathBuf> {
         return Ok(tools);
     }
     require("python3", &["-c", "import ensurepip"], "python3-venv")?;
-    step::narrate("Installing ruff and mypy in the cache", || {
+    step::narrate("Installing ruff, mypy and sev-snp-measure in the cache", || {
         step::execute(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
         step::execute(Command::new(tools.join("pip")).args(["install", "-qr"]).arg(&pins))?;
         Ok(fs::copy(&pins, &installed_pins)?)
