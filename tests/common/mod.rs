@@ -1,6 +1,8 @@
 //! What the tests of the whole stack share. Each uses only some of it.
 #![allow(dead_code)]
 
+pub mod platform;
+
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,8 +13,8 @@ use std::time::Duration;
 
 use hushfire_client::zygote::{self, Zygote};
 use hushfire_client::{
-    Caller, Function, Provider, Realm, Reply, Root, Session, Status, TcbFloor, Transport, Verifier,
-    Vm, VmOptions, rng,
+    Caller, Function, Provider, Realm, Reply, Session, Status, TcbFloor, Transport, Verifier, Vm,
+    VmOptions, rng,
 };
 
 /// The memory of a test's VM.
@@ -29,15 +31,16 @@ pub fn zygote() -> &'static Zygote {
     &ZYGOTE
 }
 
-/// A monitor in a simulated VM.
+/// A monitor in a VM of the [`platform`].
 pub fn boot() -> Vm {
     let firecracker = env!("CARGO_BIN_EXE_firecracker").into();
-    Vm::start(&VmOptions { firecracker, memory_mib: MEMORY_MIB, simulate: true }).unwrap()
+    let simulate = platform::is_simulated();
+    Vm::start(&VmOptions { firecracker, memory_mib: MEMORY_MIB, simulate }).unwrap()
 }
 
 /// What accepts the monitor that [`boot`] starts.
 pub fn verifier() -> Verifier {
-    Verifier { memory_mib: MEMORY_MIB, vcpu_count: Vm::VCPU_COUNT, root: Root::Simulator }
+    Verifier { memory_mib: MEMORY_MIB, vcpu_count: Vm::VCPU_COUNT, root: platform::root() }
 }
 
 /// Python `source` as the function [`FUNCTION`].
@@ -66,14 +69,14 @@ impl Deployed {
 }
 
 impl<T: Transport> Deployed<T> {
-    /// Deploys `source` on the default Python, in a simulated monitor of [`MEMORY_MIB`].
+    /// Deploys `source` on the default Python, in a monitor of [`MEMORY_MIB`].
     pub fn on(node: T, source: &str) -> Self {
         Self::with_zygote(node, source, zygote())
     }
 
     /// The same, on any zygote.
     pub fn with_zygote(mut node: T, source: &str, zygote: &Zygote) -> Self {
-        let provider = provider(source, Realm::Simulated, zygote);
+        let provider = provider(source, platform::root().realm(), zygote);
         let monitor = verifier().attest(&node.evidence().unwrap(), provider.deployment()).unwrap();
         node.load_zygote(&zygote.path).unwrap();
         provider.deploy(&mut node, &monitor).unwrap();

@@ -11,6 +11,9 @@ mod metadata;
 mod observing;
 mod openapi;
 mod plain;
+#[allow(dead_code, reason = "these tests use only some of it")]
+#[path = "../common/platform.rs"]
+mod platform;
 mod porting;
 mod process;
 mod relay;

@@ -1,6 +1,7 @@
 //! The command line, and the tasks that are a single step.
 
 mod demo;
+mod hardware;
 mod kernel;
 mod lint;
 mod setup;
@@ -9,9 +10,10 @@ mod test;
 mod workspace;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use workspace::Workspace;
 
@@ -24,7 +26,12 @@ xflags::xflags! {
             repeated trust: OsString
         }
         /// Run every lint and test, directly and in the lab.
-        cmd test {}
+        cmd test {
+            /// Test on this host's SEV-SNP instead, and write hardware-report.txt.
+            optional --hardware
+            /// With --hardware, the chip's VCEK. Without this, the tests fetch it from AMD.
+            optional --cert file: PathBuf
+        }
         /// Run only the lints.
         cmd lint {}
         /// Build a small Linux and its root file system in the cache, and link them in kernels/out.
@@ -49,6 +56,10 @@ pub fn run() -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
     match task {
         XtaskCmd::Demo(Demo { trust }) => demo::run(&workspace, &trust)?,
+        XtaskCmd::Test(Test { hardware: true, cert }) => {
+            hardware::run(&workspace, cert.as_deref())?
+        }
+        XtaskCmd::Test(Test { cert: Some(_), .. }) => bail!("--cert is for --hardware"),
         XtaskCmd::Test(_) => test::run(&workspace)?,
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,

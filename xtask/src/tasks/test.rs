@@ -14,13 +14,19 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 
-pub fn run(workspace: &Workspace) -> Result<()> {
+/// Installs the programs that tests run.
+pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::python()?;
     setup::require("curl", &["--version"], "curl")?;
     setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
     setup::require("ip", &["-Version"], "iproute2")?;
     setup::require("openssl", &["version"], "openssl")?;
-    setup::lab()?;
+    setup::python_tools(workspace)?;
+    setup::lab().map(drop)
+}
+
+pub fn run(workspace: &Workspace) -> Result<()> {
+    set_up(workspace)?;
     lint::run(workspace)?;
     kernel::run(workspace)?;
 
@@ -36,7 +42,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     step::narrate("Testing in the lab", || in_lab(workspace))
 }
 
-fn cargo_test(workspace: &Workspace, arguments: &str) -> Command {
+pub fn cargo_test(workspace: &Workspace, arguments: &str) -> Command {
     workspace.cargo(&format!("test --workspace --no-fail-fast {arguments}"))
 }
 
