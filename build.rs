@@ -1,14 +1,12 @@
-//! Links all but `hushfire` statically: a jail or an initrd holds no libraries, and they start sooner.
+//! Links the programs statically: a jail or an initrd holds no libraries, and they start sooner.
 //!
-//! `-C target-feature=+crt-static` cannot be set for one binary, and `RUSTFLAGS` or
+//! `-C target-feature=+crt-static` cannot be set for one package, and `RUSTFLAGS` or
 //! `cargo install --git` would drop it from a Cargo configuration. Link arguments always apply.
 //! But rustc has asked for the shared C libraries before they take effect, so each of those names
 //! is shadowed by a linker script that gives the static archives instead.
 
 use std::path::PathBuf;
 use std::{env, fs};
-
-const STATIC_BINARIES: [&str; 3] = ["firecracker", "hushfire-agent", "jailer"];
 
 /// Each shared library that `std` links, and the archives that replace it.
 const LIBRARIES: [(&str, &[&str]); 7] = [
@@ -29,8 +27,6 @@ fn main() {
         fs::write(out.join(format!("lib{shared}.so")), format!("GROUP ( {archives})\n"))
             .expect("OUT_DIR is writable");
     }
-    for binary in STATIC_BINARIES {
-        println!("cargo::rustc-link-arg-bin={binary}=-L{}", out.display());
-        println!("cargo::rustc-link-arg-bin={binary}=-static-pie");
-    }
+    println!("cargo::rustc-link-arg-bins=-L{}", out.display());
+    println!("cargo::rustc-link-arg-bins=-static-pie");
 }

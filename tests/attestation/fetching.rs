@@ -1,13 +1,13 @@
 //! The key service's client and its cache, against a mock.
 
 use std::fs;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
 use hushfire_client::{Amd, KeyService};
 
 use crate::chains::{assert_says, outcome};
-use crate::common::{fails, free_address};
+use crate::common::fails;
 use crate::harness::{Directory, Firecracker, eventually};
 use crate::mock::Mock;
 use crate::pki::{CHIP_ID, DAYS, amd, file, report};
@@ -96,7 +96,7 @@ fn only_what_is_missing_and_can_be_had_is_asked_for() {
 fn a_service_with_tls_needs_a_certificate_from_a_public_authority() {
     let directory = Directory::new().with("report", report("vcek", &[]).to_bytes());
     let directory = directory.with("identity", [file("vcek.pem"), file("vcek.key")].concat());
-    let address = free_address();
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut server = Command::new("openssl");
     server.args(["s_server", "-www", "-cipher", "DEFAULT@SECLEVEL=0", "-accept"]);
     server.arg(address.to_string()).arg("-cert").arg(directory.path("identity"));
@@ -104,7 +104,9 @@ fn a_service_with_tls_needs_a_certificate_from_a_public_authority() {
     let server = Firecracker { child, directory };
     eventually("the server", || TcpStream::connect(address).ok());
 
-    let line = format!("verify-report report --fetch-cert --key-service https://{address}");
+    // By name, which a static program has to be able to look up.
+    let url = format!("https://localhost:{}", address.port());
+    let line = format!("verify-report report --fetch-cert --key-service {url}");
     let mut command = within(&server.directory, &line);
     // The environment may name a proxy.
     command.args(["--measurement", &"01".repeat(48)]).env_clear();

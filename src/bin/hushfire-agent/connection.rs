@@ -16,7 +16,7 @@ const MAX_HEADERS: usize = 32;
 /// How much of a refusal is shown.
 const MAX_REASON_SIZE: usize = 512;
 
-/// Where a broker is. It has no name, since a static program has no resolver.
+/// Where a broker is. It has no name, since an initrd has no resolver.
 #[derive(Debug)]
 pub enum Address {
     Tcp(SocketAddr),

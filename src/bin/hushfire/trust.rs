@@ -1,5 +1,6 @@
 //! The options that say whose reports to believe. Every command that checks one has them.
 
+use std::ffi::{c_char, c_int};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -41,6 +42,9 @@ impl TrustArgs {
         if self.simulate {
             return Ok(Root::Simulator);
         }
+        if self.fetch_cert || self.fetch_crl {
+            use_builtin_resolvers();
+        }
         let service = |asked: bool| asked.then(|| KeyService::new(&self.key_service));
         let mut amd = Amd {
             fetch_certificates: service(self.fetch_cert),
@@ -74,6 +78,16 @@ impl TrustArgs {
     pub fn checks_revocation(&self) -> bool {
         self.fetch_crl || !self.crl.is_empty()
     }
+}
+
+/// This program is static, and would not survive loading the host's other name services.
+fn use_builtin_resolvers() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    // SAFETY: glibc's `nss.h` declares it so, and it only reads the two strings. No lookup is under
+    // way, since only what `TrustArgs::root` returns makes any.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
 }
 
 fn read<T>(
