@@ -1,4 +1,4 @@
-//! The peer for boots: stock Firecracker, with a guest that only says that it has started.
+//! Our Firecracker or the stock one, with a plain guest that only says that it has started.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use hushfire_client::VmOptions;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -23,17 +24,25 @@ const CODE: [u8; 10] = [
 ];
 const LOAD_ADDRESS: u64 = 16 << 20;
 
-pub struct StockFirecracker {
+/// A `firecracker` program, ready to boot that guest.
+pub struct PlainVm {
     program: PathBuf,
+    memory_mib: u32,
     files: TempDir,
 }
 
-impl StockFirecracker {
-    /// The one that `STOCK_FIRECRACKER` names, if any.
-    pub fn if_named(memory_mib: u32) -> Result<Option<Self>> {
-        let Some(program) = env::var_os("STOCK_FIRECRACKER").filter(|it| !it.is_empty()) else {
-            return Ok(None);
-        };
+impl PlainVm {
+    pub fn ours(memory_mib: u32) -> Result<Self> {
+        Self::new(VmOptions::firecracker_beside_us()?, memory_mib)
+    }
+
+    /// With the program that `STOCK_FIRECRACKER` names, if any.
+    pub fn stock(memory_mib: u32) -> Result<Option<Self>> {
+        let program = env::var_os("STOCK_FIRECRACKER").filter(|it| !it.is_empty());
+        program.map(|program| Self::new(program.into(), memory_mib)).transpose()
+    }
+
+    fn new(program: PathBuf, memory_mib: u32) -> Result<Self> {
         let files = tempfile::tempdir()?;
         let kernel = files.path().join("kernel");
         fs::write(&kernel, guest())?;
@@ -43,26 +52,64 @@ impl StockFirecracker {
             "machine-config": { "vcpu_count": 1, "mem_size_mib": memory_mib },
         });
         fs::write(files.path().join("config.json"), config.to_string())?;
-        Ok(Some(Self { program: program.into(), files }))
+        Ok(Self { program, memory_mib, files })
     }
 
-    /// By its fastest way in: a configuration file and no API.
     pub fn time_to_first_instruction(&self) -> Result<Duration> {
+        self.boot(|_, time| Ok(time))
+    }
+
+    /// The bytes that are resident once the guest has halted, its RAM aside.
+    pub fn memory_overhead(&self) -> Result<usize> {
+        let maps = self.boot(|pid, _| Ok(fs::read_to_string(format!("/proc/{pid}/smaps"))?))?;
+        let values = |key| maps.lines().filter_map(move |line| line.strip_prefix(key));
+        let bytes = |key| {
+            let kibibytes =
+                values(key).filter_map(|it| it.trim().strip_suffix(" kB")?.parse().ok());
+            kibibytes.map(|kibibytes: usize| kibibytes << 10)
+        };
+        // Both programs map RAM without reserving it, in pieces of whole large pages.
+        let unreserved =
+            values("VmFlags:").map(|flags| flags.contains(" nr") && flags.contains(" wr"));
+        let (mut ram, mut overhead) = (0, 0);
+        for ((size, resident), unreserved) in bytes("Size:").zip(bytes("Rss:")).zip(unreserved) {
+            if unreserved && size.is_multiple_of(2 << 20) {
+                ram += size;
+            } else {
+                overhead += resident;
+            }
+        }
+        ensure!(ram >> 20 == self.memory_mib as usize, "cannot tell the guest's RAM from the rest");
+        Ok(overhead)
+    }
+
+    /// Boots by the fastest way in, a configuration file and no API, and looks at the process.
+    fn boot<T>(&self, look: impl FnOnce(u32, Duration) -> Result<T>) -> Result<T> {
+        let program = self.program.display();
         let mut command = Command::new(&self.program);
         command.args(["--no-api", "--config-file"]).arg(self.files.path().join("config.json"));
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         let mut said = Vec::new();
         let (mut child, time) = timed(|| {
-            let mut child = command.spawn().context("cannot start STOCK_FIRECRACKER")?;
+            let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
             let console = child.stdout.as_mut().expect("it is piped");
             BufReader::new(console).read_until(GREETING, &mut said)?;
             Ok(child)
         })?;
+        let seen = look(child.id(), time);
         child.kill()?;
         child.wait()?;
         let log = String::from_utf8_lossy(&said);
-        ensure!(said.ends_with(&[GREETING]), "stock Firecracker did not start its guest: {log}");
-        Ok(time)
+        ensure!(said.ends_with(&[GREETING]), "{program} did not start its guest: {log}");
+        seen
+    }
+}
+
+/// The name of a row's peer.
+pub fn peer_name(stock: &Option<PlainVm>) -> &'static str {
+    match stock {
+        Some(_) => "stock Firecracker",
+        None => "no peer: STOCK_FIRECRACKER is not set",
     }
 }
 

@@ -30,6 +30,8 @@ struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
+    VmmStart,
+    VmmMemory,
     VerifierSize,
     RootOfTrust,
     MonitorBoot,
@@ -42,6 +44,8 @@ enum Benchmark {
 impl Benchmark {
     fn run(self) -> Result<Vec<Row>> {
         Ok(match self {
+            Self::VmmStart => vec![starts::vmm_start()?],
+            Self::VmmMemory => vec![sizes::vmm_memory()?],
             Self::VerifierSize => vec![sizes::verifier()],
             Self::RootOfTrust => vec![sizes::root_of_trust()?],
             Self::MonitorBoot => vec![starts::monitor_boot(256)?, starts::monitor_boot(16 << 10)?],

@@ -9,8 +9,9 @@ use crate::sample::Summary;
 pub enum Unit {
     Bytes,
     Pages,
-    /// Ours are taken with SNP simulated, and always say so.
     Milliseconds,
+    /// Ours are taken with SNP simulated, and always say so.
+    SimulatedMilliseconds,
 }
 
 pub struct Row {
@@ -25,7 +26,7 @@ pub struct Row {
 
 impl Row {
     pub fn timing((ours, peer): (Summary, Option<Summary>), peer_name: &'static str) -> Self {
-        Self { case: None, unit: Unit::Milliseconds, ours, peer, peer_name }
+        Self { case: None, unit: Unit::SimulatedMilliseconds, ours, peer, peer_name }
     }
 
     pub fn json(&self, name: &str) -> Value {
@@ -39,7 +40,7 @@ impl Row {
             "peer_name": self.peer_name,
             "unit": self.unit(),
             "ratio": self.ratio(),
-            "simulated": self.is_timing(),
+            "simulated": self.is_simulated(),
         })
     }
 
@@ -51,7 +52,7 @@ impl Row {
         };
         let ([ours, ours_p99], [peer, peer_p99]) = (figures(Some(self.ours)), figures(self.peer));
         let name = format!("{name} {}", self.case.as_deref().unwrap_or_default());
-        let unit = if self.is_timing() { "ms, simulated" } else { self.unit() };
+        let unit = if self.is_simulated() { "ms, simulated" } else { self.unit() };
         let ratio = self.ratio().map_or("-".into(), |ratio| format!("{ratio:.2}"));
         line([&name, unit, &ours, &ours_p99, &peer, &peer_p99, &ratio, self.peer_name])
     }
@@ -61,21 +62,25 @@ impl Row {
     }
 
     fn is_timing(&self) -> bool {
-        self.unit == Unit::Milliseconds
+        self.unit() == "ms"
+    }
+
+    fn is_simulated(&self) -> bool {
+        self.unit == Unit::SimulatedMilliseconds
     }
 
     fn unit(&self) -> &'static str {
         match self.unit {
             Unit::Bytes => "bytes",
             Unit::Pages => "pages",
-            Unit::Milliseconds => "ms",
+            Unit::Milliseconds | Unit::SimulatedMilliseconds => "ms",
         }
     }
 }
 
 pub fn heading() -> String {
     let columns = line(["name", "unit", "ours", "p99", "peer", "p99", "ratio", "the peer"]);
-    format!("Medians. Our times are with SNP simulated: they are not SNP timings.\n{columns}")
+    format!("Medians. A time that is marked as simulated is not an SNP timing.\n{columns}")
 }
 
 fn line([name, unit, ours, ours_p99, peer, peer_p99, ratio, peer_name]: [&str; 8]) -> String {

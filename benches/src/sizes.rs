@@ -1,9 +1,10 @@
-//! The size of the root of trust, against the figures that SEVeriFast published.
+//! Sizes: what passes through the AMD-SP, and the VMM's own memory.
 
 use anyhow::Result;
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_sev::{LaunchPlan, LaunchSpec};
 
+use crate::firecracker::{PlainVm, peer_name};
 use crate::report::{Row, Unit};
 use crate::sample::Summary;
 
@@ -23,4 +24,11 @@ pub fn root_of_trust() -> Result<Row> {
 fn row(unit: Unit, ours: usize, peer: usize) -> Row {
     let (ours, peer) = (Summary::exactly(ours), Some(Summary::exactly(peer)));
     Row { case: None, unit, ours, peer, peer_name: "SEVeriFast, as published" }
+}
+
+pub fn vmm_memory() -> Result<Row> {
+    let stock = PlainVm::stock(256)?;
+    let ours = Summary::exactly(PlainVm::ours(256)?.memory_overhead()?);
+    let peer = stock.as_ref().map(PlainVm::memory_overhead).transpose()?.map(Summary::exactly);
+    Ok(Row { case: None, unit: Unit::Bytes, ours, peer, peer_name: peer_name(&stock) })
 }

@@ -1,4 +1,4 @@
-//! From `exec` to a checked report, and to a checked result.
+//! From `exec` to a guest's first instruction, to a checked report, and to a checked result.
 
 use std::env;
 use std::io::{BufRead, BufReader};
@@ -8,25 +8,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::firecracker::StockFirecracker;
-use crate::report::Row;
+use crate::firecracker::{PlainVm, peer_name};
+use crate::report::{Row, Unit};
 use crate::sample::{Schedule, timed};
 use crate::workload::{self, Event, FUNCTION_FILE, Workload};
 
 const SCHEDULE: Schedule = Schedule { turns: 100, samples: 1 };
 
+pub fn vmm_start() -> Result<Row> {
+    let (ours, stock) = (PlainVm::ours(256)?, PlainVm::stock(256)?);
+    let summaries = SCHEDULE.run(
+        || ours.time_to_first_instruction(),
+        stock.as_ref().map(|stock| || stock.time_to_first_instruction()),
+    )?;
+    Ok(Row { unit: Unit::Milliseconds, ..Row::timing(summaries, peer_name(&stock)) })
+}
+
 pub fn monitor_boot(memory_mib: u32) -> Result<Row> {
     let workload = Workload::prepare()?;
-    let stock = StockFirecracker::if_named(memory_mib)?;
+    let stock = PlainVm::stock(memory_mib)?;
     let summaries = SCHEDULE.run(
         || Ok(timed(|| workload.boot(memory_mib))?.1),
         stock.as_ref().map(|stock| || stock.time_to_first_instruction()),
     )?;
-    let peer_name = match stock {
-        Some(_) => "stock Firecracker, to its guest's first instruction",
-        None => "no peer: STOCK_FIRECRACKER is not set",
-    };
-    Ok(Row { case: Some(format!("{memory_mib} MiB")), ..Row::timing(summaries, peer_name) })
+    Ok(Row { case: Some(format!("{memory_mib} MiB")), ..Row::timing(summaries, peer_name(&stock)) })
 }
 
 pub fn cold() -> Result<Row> {
