@@ -17,7 +17,6 @@ const TO_RESULT: &str = "fork server, fork to result";
 pub fn lukewarm() -> Result<Row> {
     let (mut vm, caller) = Workload::prepare()?.deploy(MEMORY_MIB)?;
     let mut server = ForkServer::start()?;
-    // No session is closed, so the monitor has no used trustlet to hand out again.
     let first_call =
         || timed_call(|input| Ok(caller.open_session(&mut vm, FUNCTION)?.call(&mut vm, input)?));
     let summaries = Schedule { turns: 20, samples: 10 }

@@ -1,10 +1,13 @@
 //! The benchmarks behind `cargo xtask bench`. docs/performance.md gives the method of each.
 
 mod calls;
+mod chain;
+mod density;
 mod firecracker;
 mod fork_server;
 mod report;
 mod sample;
+mod script;
 mod sizes;
 mod starts;
 mod workload;
@@ -39,6 +42,8 @@ enum Benchmark {
     Lukewarm,
     CleanCall,
     Warm,
+    Density,
+    Chain,
 }
 
 impl Benchmark {
@@ -53,6 +58,8 @@ impl Benchmark {
             Self::Lukewarm => vec![calls::lukewarm()?],
             Self::CleanCall => vec![calls::clean_call()?],
             Self::Warm => vec![calls::warm()?],
+            Self::Density => vec![density::density()?],
+            Self::Chain => vec![chain::hop(1)?, chain::hop(16)?],
         })
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hushfire_client::zygote::{self, DEFAULT_PYTHON, Zygote};
 use hushfire_client::{
-    Caller, Function, Provider, Realm, Reply, Root, Status, TcbFloor, Transport, Verifier, Vm,
+    Caller, Chain, Function, Provider, Realm, Reply, Root, Status, Transport, Verifier, Vm,
     VmOptions, rng,
 };
 use serde_json::{Value, json};
@@ -62,12 +62,19 @@ pub struct Workload {
 
 impl Workload {
     pub fn prepare() -> Result<Self> {
+        Self::of(&[(FUNCTION, &fs::read_to_string(FUNCTION_FILE)?)], Vec::new())
+    }
+
+    /// With other functions, each a name and its source.
+    pub fn of(sources: &[(&str, &str)], chains: Vec<Chain>) -> Result<Self> {
         hushfire_host::kvm().context("timings need /dev/kvm")?;
         let zygote = zygote::for_python(Path::new(DEFAULT_PYTHON), |_| {})?;
-        let source = fs::read(FUNCTION_FILE)?;
-        let function = Function::new(FUNCTION, "function.py", &source, &mut rng())?;
-        let functions = vec![(function, zygote.digest)];
-        let provider = Provider::new("bench", Realm::Simulated, TcbFloor::default(), functions)?;
+        let functions = sources.iter().map(|(name, source)| {
+            Ok((Function::new(name, "function.py", source.as_bytes(), &mut rng())?, zygote.digest))
+        });
+        let functions = functions.collect::<Result<_>>()?;
+        let provider =
+            Provider::with_policy("bench", Realm::Simulated, functions, |it| it.chains = chains)?;
         Ok(Self { zygote, provider })
     }
 

@@ -28,7 +28,22 @@ global_asm!(
     .globl _start, validate, succeed, fail
 _start:
     test edx, edx
-    jnz park
+    jz first
+    jmp wait
+    .org {start_words}
+start_words:
+    .quad 0, 0
+    // The host can run this vCPU at any time, so it goes by private memory, and by no interrupt.
+wait:
+    mov rax, [rip + start_words]
+    test rax, rax
+    jnz 2f
+    hlt
+    jmp wait
+2:  mov cr3, rax
+    jmp [rip + start_words + 8]
+
+first:
     // Until its stack is validated, a trap finds none and shuts the VM down.
     xor esp, esp
     mov esi, {scratch}
@@ -129,6 +144,7 @@ gdt:
     .popsection
     "#,
     verifier = const layout::VERIFIER,
+    start_words = const layout::START_WORDS - layout::VERIFIER,
     scratch = const layout::SCRATCH,
     stack = const STACK,
     user_stack = const layout::SCRATCH + PAGE_SIZE as u64,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hushfire_protocol::trust::{
-    self, Handshake, Monitor, Pending, Reply, Request, SignedDeployment, TrustError,
+    self, Handshake, Monitor, Payload, Pending, Reply, Request, SignedDeployment, TrustError,
 };
 
 use crate::{Error, Message, Transport, rng, unix_nanos};
@@ -35,19 +35,23 @@ impl Caller {
         &self.monitor
     }
 
-    /// Calls `function` from a clean state. The host can run such a call more than once.
-    pub fn call(
+    /// Calls a function or a chain from a clean state. The host can run this more than once.
+    pub fn call<'a>(
         &self,
         node: &mut impl Transport,
         function: &str,
-        input: &[u8],
+        input: impl Into<Payload<'a>>,
     ) -> Result<Reply, Error> {
         let (sealed, pending) = self.seal(function, input)?;
         Ok(pending.open(self.send(node, sealed)?, &self.monitor)?)
     }
 
     /// The first half of [`Caller::call`], for those who carry the message themselves.
-    pub fn seal(&self, function: &str, input: &[u8]) -> Result<(Vec<u8>, Pending), Error> {
+    pub fn seal<'a>(
+        &self,
+        function: &str,
+        input: impl Into<Payload<'a>>,
+    ) -> Result<(Vec<u8>, Pending), Error> {
         Ok(request(input).seal(&self.deployment, function, &mut rng())?)
     }
 
@@ -79,7 +83,11 @@ pub struct Session {
 
 impl Session {
     /// Makes the next call. An error ends the session, and so does a crash or an abort.
-    pub fn call(&mut self, node: &mut impl Transport, input: &[u8]) -> Result<Reply, Error> {
+    pub fn call<'a>(
+        &mut self,
+        node: &mut impl Transport,
+        input: impl Into<Payload<'a>>,
+    ) -> Result<Reply, Error> {
         let keys = self.keys.take().ok_or(TrustError::UnknownSession)?;
         let (sealed, pending) = keys.seal(&request(input), &mut rng())?;
         let (reply, keys) = pending.open(self.caller.send(node, sealed)?, &self.caller.monitor)?;
@@ -94,6 +102,6 @@ impl Session {
     }
 }
 
-fn request(input: &[u8]) -> Request<'_> {
-    Request { input, unix_nanos: unix_nanos() }
+fn request<'a>(input: impl Into<Payload<'a>>) -> Request<'a> {
+    Request { input: input.into(), unix_nanos: unix_nanos() }
 }

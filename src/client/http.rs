@@ -64,6 +64,9 @@ impl Transport for Connection {
         match message {
             Message::Attest => self.request("GET", "/monitor/attestation", &[]),
             Message::Deploy(sealed) => self.request("PUT", "/monitor/deployments", sealed),
+            Message::Withdraw(hash) => {
+                self.request("DELETE", &format!("/monitor/deployments/{}", hex::encode(hash)), &[])
+            }
             Message::LoadZygote { path, timeout } => {
                 let target = format!("/monitor/zygotes?timeout_ms={}", timeout.as_millis());
                 self.request("PUT", &target, zygote_request(path)?.as_bytes())

@@ -37,8 +37,8 @@ pub mod zygote;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use hushfire_protocol::trust::{
-    Evidence, Function, Monitor, Pending, Realm, Reply, SignedDeployment, Status, TcbFloor,
-    TrustError,
+    Chain, Deployment, Encoding, Evidence, Function, Limits, Monitor, Payload, Pending, Realm,
+    Reply, SignedDeployment, Stage, Status, TcbFloor, TrustError,
 };
 
 pub use self::attest::Verifier;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{
-    Deployment, Function, FunctionKey, Monitor, ProviderKey, Realm, SignedDeployment, TcbFloor,
+    Deployment, Function, FunctionKey, Limits, Monitor, ProviderKey, Realm, SignedDeployment,
+    TcbFloor,
 };
 
 use crate::attest::RELEASE;
@@ -25,10 +26,20 @@ impl Provider {
         tcb_floor: TcbFloor,
         functions: Vec<(Function, Digest)>,
     ) -> Result<Self, Error> {
+        Self::with_policy(name, realm, functions, |policy| policy.tcb_floor = tcb_floor)
+    }
+
+    /// The same, with whatever `amend` changes in the policy before it is signed.
+    pub fn with_policy(
+        name: &str,
+        realm: Realm,
+        functions: Vec<(Function, Digest)>,
+        amend: impl FnOnce(&mut Deployment),
+    ) -> Result<Self, Error> {
         let provider_key = ProviderKey::generate(realm, &mut rng());
         let function_key = FunctionKey::generate(realm, &mut rng());
         let zygotes: BTreeSet<_> = functions.iter().map(|(_, zygote)| *zygote).collect();
-        let policy = Deployment {
+        let mut policy = Deployment {
             name: name.into(),
             version: 1,
             realm,
@@ -37,9 +48,12 @@ impl Provider {
             function_key: function_key.public(),
             zygotes: zygotes.into_iter().collect(),
             functions: functions.iter().map(|(it, zygote)| it.listing(*zygote)).collect(),
+            chains: Vec::new(),
+            limits: Limits::default(),
             releases: vec![*RELEASE],
-            tcb_floor,
+            tcb_floor: TcbFloor::default(),
         };
+        amend(&mut policy);
         let functions = functions.into_iter().map(|(function, _)| function).collect();
         Ok(Self { function_key, deployment: policy.sign(&provider_key)?, functions })
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{Evidence, SessionId};
 
 use crate::Error;
@@ -19,6 +20,8 @@ pub enum Message<'a> {
     Attest,
     /// Take this sealed deployment.
     Deploy(&'a [u8]),
+    /// Forget the deployment with this hash, its functions and its sessions.
+    Withdraw(Digest),
     /// Start a runtime.
     LoadZygote {
         /// Its image, on the monitor's host.

@@ -35,10 +35,14 @@ pub const CPUID: u64 = SECRETS + PAGE;
 ///
 /// | Register | Value |
 /// |---|---|
-/// | RDX | the vCPU's index; all but vCPU 0 halt |
+/// | RDX | the vCPU's index; all but vCPU 0 wait for the [`START_WORDS`] |
 /// | RDI | [`scratch_end`] |
 /// | R8 to R11 | the manifest's SHA-256, as four little-endian words |
 pub const VERIFIER: u64 = CPUID + PAGE;
+/// A CR3 and an address, within the verifier and so measured as zeros.
+///
+/// Once a payload has set the first, a waiting vCPU loads it and jumps to the second.
+pub const START_WORDS: u64 = VERIFIER + 16;
 /// The most bytes that a verifier may have.
 pub const VERIFIER_MAX_SIZE: u64 = 2 * PAGE;
 
@@ -78,6 +82,13 @@ pub const OUTGOING: u64 = INCOMING + 64;
 pub const MAILBOX_DATA: u64 = STAGING - crate::mailbox::CHUNK_SIZE as u64;
 /// Where the host leaves the parts that the manifest lists.
 pub const STAGING: u64 = WINDOW.start + LARGE_PAGE;
+
+/// The most vCPUs that the monitor runs on.
+pub const MAX_VCPUS: usize = 32;
+/// How far each vCPU's GHCB and mailbox lie beyond those of the vCPU before it.
+///
+/// They reuse the staging area, which has served its purpose by then.
+pub const VCPU_STRIDE: u64 = STAGING - WINDOW.start;
 
 /// CR0 at launch: PE, MP, ET, NE, WP, PG.
 pub const CR0: u64 = 0x8001_0033;

@@ -13,6 +13,8 @@
 //!                                   ←  after the last chunk, the next request
 //! ```
 //!
+//! Each vCPU has a mailbox of its own, and serves any request.
+//!
 //! Neither side believes the other: each reads the mailbox once, into its own memory.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
@@ -51,6 +53,10 @@ pub enum Operation {
     Call,
     /// Nothing → nothing. Lets the monitor reset used trustlets while no caller waits for it.
     Tidy,
+    /// A deployment's hash → nothing, once its key, functions and sessions are gone.
+    Withdraw,
+    /// The number of vCPUs, in one byte → nothing. Each may then be run, and boots as the first did.
+    PrepareVcpus,
 }
 
 /// What the host leaves in the mailbox, at [`layout::INCOMING`](crate::layout::INCOMING).

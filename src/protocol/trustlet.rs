@@ -24,6 +24,14 @@ pub const MAX_LOG_SIZE: usize = 4 << 20;
 
 /// The addresses that a trustlet may map.
 pub const USER_SPACE: Range<u64> = 0x1_0000..0x7f00_0000_0000;
+/// Where a call's data objects lie, one after the other, each from a multiple of [`OBJECT_GRAIN`].
+///
+/// Those that it is handed come first, and are read-only. All are unmapped when the step ends.
+pub const OBJECTS: Range<u64> = USER_SPACE.end..USER_SPACE.end + (512 << 30);
+/// Objects are made of large pages, so that handing one over costs next to nothing.
+pub const OBJECT_GRAIN: usize = 2 << 20;
+/// The most objects that one call creates.
+pub const MAX_OBJECTS: usize = 256;
 /// Where the library OS's ELF file is linked. Its first byte is where `syscall` lands, in ring 3,
 /// with RCX and R11 set as that instruction sets them.
 ///
@@ -73,18 +81,22 @@ pub enum Call {
     Wait,
     /// `(outcome, address, len)`: ends the step with an [`Outcome`] and that output.
     Finish,
+    /// `(len)`: maps a new, writable object of zeros after the last. Only a call may.
+    Create,
 }
 
 /// How a trustlet says that a step ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
 pub enum Outcome {
-    /// The output is the result.
+    /// The output is the result, as JSON.
     Success = 0,
     /// The output is UTF-8 that says what went wrong. The runtime can take another step.
     Failure,
     /// As `Failure`, but the runtime has ended, and the call never returns.
     Exit,
+    /// The output is the result, as raw bytes.
+    RawSuccess,
 }
 
 /// What a step is for.
@@ -95,8 +107,15 @@ pub enum StepKind {
     Start = 0,
     /// Load a function. The input is its file's name, a zero byte, and its contents.
     Load,
-    /// Call the function with the input.
+    /// Call the function with the input, which is JSON.
     Call,
+    /// Call it with raw bytes.
+    RawCall,
+    /// Call it with several values of a chain, or with one that has data objects.
+    ///
+    /// The input is a line of JSON, then the bytes of each value. The line is an array with
+    /// `[name, is raw, length, [each object's length]]` for each.
+    ChainCall,
 }
 
 /// What the monitor tells a trustlet at the start of each step.

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use hushfire_protocol::layout::{LARGE_PAGE, STAGED_MANIFEST, WINDOW};
+use hushfire_protocol::layout::{LARGE_PAGE, STAGED_MANIFEST, VCPU_STRIDE, WINDOW};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, VolatileSlice};
 use zerocopy::IntoBytes;
 
@@ -31,7 +31,9 @@ impl SharedWindow {
     /// Maps shared memory and stages the plan's manifest and parts in it.
     pub(crate) fn stage(plan: &LaunchPlan) -> Result<Self, LaunchError> {
         let placed = || plan.manifest().parts();
-        let end = placed().map(|part| part.staged_at + part.len).fold(WINDOW.start, u64::max);
+        let mailboxes = if plan.is_monitor() { plan.vcpus().len() as u64 } else { 0 };
+        let mailboxes_end = WINDOW.start + mailboxes * VCPU_STRIDE;
+        let end = placed().map(|part| part.staged_at + part.len).fold(mailboxes_end, u64::max);
         let range = WINDOW.start..end.next_multiple_of(LARGE_PAGE);
 
         let mut regions: Vec<_> = (plan.ram().iter().chain([&range]))

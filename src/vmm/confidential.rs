@@ -85,9 +85,9 @@ impl LaunchInputs {
     }
 }
 
-/// The first vCPU of a launched VM, at the verifier's first instruction.
+/// A launched VM, at the verifier's first instruction.
 pub(crate) enum Launched {
-    Monitor(Vcpu),
+    Monitor(Vec<Vcpu>),
     Kernel(Vcpu),
 }
 
@@ -98,9 +98,11 @@ pub(crate) fn launch(kvm: &Kvm, config: &VmConfig) -> Result<Launched, Error> {
     if inputs.settings.simulate {
         log::warn!("SEV-SNP is simulated: nothing in this microVM is protected from the host");
     }
-    // The others are measured, and would only halt in the verifier.
-    let first = vcpus.swap_remove(0);
-    Ok(if plan.is_monitor() { Launched::Monitor(first) } else { Launched::Kernel(first) })
+    Ok(if plan.is_monitor() {
+        Launched::Monitor(vcpus)
+    } else {
+        Launched::Kernel(vcpus.swap_remove(0))
+    })
 }
 
 impl crate::vcpu::Run for Vcpu {

@@ -10,7 +10,7 @@ use crate::confidential::{self, Launched};
 use crate::config::{self, VmConfig};
 use crate::devices::{BootTimer, Ports, standard_input};
 use crate::ending::{Ending, Outcome};
-use crate::monitor::{self, MonitorVm, SharedMonitor};
+use crate::monitor::{self, SharedMonitor};
 use crate::plain::{self, Board, Machine};
 use crate::{vcpu, virtio};
 
@@ -103,8 +103,8 @@ impl Instance {
         let ending = Arc::clone(&self.ending);
         let running = if config.snp().is_some() {
             match confidential::launch(&kvm, &config)? {
-                Launched::Monitor(vcpu) => {
-                    Running::Monitor(Box::new(SharedMonitor::new(MonitorVm::boot(vcpu)?, ending)))
+                Launched::Monitor(vcpus) => {
+                    Running::Monitor(Box::new(SharedMonitor::boot(vcpus, ending)?))
                 }
                 Launched::Kernel(vcpu) => {
                     let ports = Arc::new(Ports::without_interrupts());

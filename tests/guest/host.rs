@@ -1,5 +1,8 @@
 //! A host that a test can make hostile: it calls a hook at every exit.
 
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
 use hushfire_client::{Message, Transport, TransportError};
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_protocol::layout::{OUTGOING, SIMULATED_C_BIT};
@@ -17,10 +20,15 @@ pub fn spec() -> LaunchSpec<'static> {
 }
 
 /// Launches a VM whose fresh pages hold junk, as a hostile host may arrange.
-pub fn launch(spec: &LaunchSpec) -> (ConfidentialVm, Vcpu) {
+pub fn launch_all(spec: &LaunchSpec) -> (ConfidentialVm, Vec<Vcpu>) {
     let settings = Settings { simulate: true, junk: true, ..Settings::default() };
     let (kvm, plan) = (kvm_ioctls::Kvm::new().unwrap(), LaunchPlan::new(spec).unwrap());
-    let (vm, mut vcpus) = ConfidentialVm::launch(&kvm, &plan, &settings).unwrap();
+    ConfidentialVm::launch(&kvm, &plan, &settings).unwrap()
+}
+
+/// The same, with the first vCPU alone.
+pub fn launch(spec: &LaunchSpec) -> (ConfidentialVm, Vcpu) {
+    let (vm, mut vcpus) = launch_all(spec);
     (vm, vcpus.remove(0))
 }
 
@@ -35,7 +43,7 @@ pub enum Moment {
     InFunction,
 }
 
-type Hook = Box<dyn FnMut(&mut Vcpu, Moment)>;
+type Hook = Box<dyn FnMut(&mut Vcpu, Moment) + Send>;
 
 pub struct Hooked {
     pub vcpu: Vcpu,
@@ -85,24 +93,36 @@ impl MonitorVcpu for Hooked {
     }
 }
 
-/// A booted monitor. This host never lets it tidy up between calls.
+/// One vCPU of a booted monitor. This host never lets it tidy up between calls.
 pub struct Host {
-    pub vm: ConfidentialVm,
+    pub vm: Arc<ConfidentialVm>,
     pub monitor: MonitorVm<Hooked>,
+    calls: Option<Sender<Vec<u8>>>,
 }
 
 impl Host {
     pub fn boot() -> Self {
-        let (vm, vcpu) = launch(&spec());
-        let hooked = Hooked { vcpu, hook: Box::new(|_, _| {}), stop_in_function: false };
-        Self { vm, monitor: MonitorVm::boot(hooked).unwrap() }
+        Self::boot_several(1).remove(0)
+    }
+
+    pub fn boot_several(vcpu_count: u8) -> Vec<Self> {
+        let (vm, vcpus) = launch_all(&LaunchSpec { vcpu_count, ..spec() });
+        let hooked = |vcpu| Hooked { vcpu, hook: Box::new(|_, _| {}), stop_in_function: false };
+        let monitors = MonitorVm::boot_several(vcpus.into_iter().map(hooked).collect()).unwrap();
+        let vm = Arc::new(vm);
+        monitors.into_iter().map(|monitor| Self { vm: vm.clone(), monitor, calls: None }).collect()
+    }
+
+    /// Sends a copy of each sealed call there, before it is run.
+    pub fn record_calls(&mut self, calls: Sender<Vec<u8>>) {
+        self.calls = Some(calls);
     }
 
     pub fn deploy(source: &str) -> Deployed<Self> {
         Deployed::on(Self::boot(), source)
     }
 
-    pub fn hook(&mut self, hook: impl FnMut(&mut Vcpu, Moment) + 'static) {
+    pub fn hook(&mut self, hook: impl FnMut(&mut Vcpu, Moment) + Send + 'static) {
         self.monitor.vcpu_mut().hook = Box::new(hook);
     }
 
@@ -117,10 +137,14 @@ impl Transport for Host {
         let answer = match message {
             Message::Attest => request(Operation::Attest, &[]),
             Message::Deploy(sealed) => request(Operation::Deploy, sealed),
+            Message::Withdraw(hash) => request(Operation::Withdraw, &hash),
             Message::LoadFunction(sealed) => request(Operation::LoadFunction, sealed),
             Message::OpenSession(hello) => request(Operation::OpenSession, hello),
             Message::CloseSession(id) => request(Operation::CloseSession, &id),
-            Message::Call { sealed, .. } => request(Operation::Call, sealed),
+            Message::Call { sealed, .. } => {
+                self.calls.iter().for_each(|calls| calls.send(sealed.into()).unwrap());
+                request(Operation::Call, sealed)
+            }
             Message::LoadZygote { path, timeout } => {
                 self.monitor.load_zygote(path, timeout).map(|()| Vec::new())
             }

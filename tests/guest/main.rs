@@ -7,3 +7,4 @@ mod host;
 mod isolation;
 mod meddling;
 mod traps;
+mod vcpus;

@@ -1,8 +1,7 @@
 //! A host that watches and rewrites shared memory.
 
-use std::cell::Cell;
 use std::mem::offset_of;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use hushfire_client::{Status, Transport};
@@ -17,7 +16,7 @@ use crate::host::{Host, Moment};
 #[test]
 fn no_shared_page_ever_holds_code_input_result_or_log() {
     const MARK: &[u8] = b"plaintext";
-    let (mut host, looks) = (Host::boot(), Rc::new(Cell::new(0)));
+    let (mut host, looks) = (Host::boot(), Arc::new(Mutex::new(0)));
     let counted = looks.clone();
     host.hook(move |vcpu, moment| {
         // The zygote's blocks are public, and the host wrote them itself.
@@ -31,7 +30,7 @@ fn no_shared_page_ever_holds_code_input_result_or_log() {
         let mut bytes = vec![0; shared.len()];
         shared.copy_to(&mut bytes);
         assert!(memchr::memmem::find(&bytes, &[MARK, b"-in"].concat()).is_none());
-        counted.set(counted.get() + 1);
+        *counted.lock().unwrap() += 1;
     });
     let mut deployed = Deployed::on(
         host,
@@ -47,7 +46,7 @@ fn no_shared_page_ever_holds_code_input_result_or_log() {
             format!("\"plaintext-in-result{input}\"")
         );
     }
-    assert!(looks.get() > 10);
+    assert!(*looks.lock().unwrap() > 10);
     // Nothing but the window was ever shared.
     assert_eq!(deployed.node.vm.counters().page_state_changes, 0);
 }
@@ -55,18 +54,18 @@ fn no_shared_page_ever_holds_code_input_result_or_log() {
 #[test]
 fn the_ghcb_is_inert_while_a_function_runs() {
     let (mut deployed, bitmap) =
-        (Host::deploy("def handler(event): pass"), Rc::new(Cell::new(None)));
+        (Host::deploy("def handler(event): pass"), Arc::new(Mutex::new(None)));
     let seen = bitmap.clone();
     deployed.node.hook(move |vcpu, moment| {
         if let Moment::InFunction = moment {
             let mut valid = [1; 16];
             vcpu.window().read(GHCB + VALID_BITMAP as u64, &mut valid).unwrap();
-            seen.set(Some(valid));
+            *seen.lock().unwrap() = Some(valid);
         }
     });
     deployed.node.stop_in_function();
     deployed.result("0");
-    assert_eq!(bitmap.get(), Some([0; 16]));
+    assert_eq!(*bitmap.lock().unwrap(), Some([0; 16]));
 }
 
 #[test]
@@ -101,19 +100,19 @@ fn the_clock_starts_from_the_request_and_a_sleep_gives_up_the_vcpu() {
         "import time\ndef handler(event):\n now = time.time()\n time.sleep(0.2)\n return now",
     );
     deployed.result("0");
-    let waited = Rc::new(Cell::new(Duration::ZERO));
+    let waited = Arc::new(Mutex::new(Duration::ZERO));
     let total = waited.clone();
     deployed.node.hook(move |_, moment| {
         if let Moment::Rang(outgoing) = moment
             && outgoing.reason == Reason::Wait
         {
-            total.set(total.get() + Duration::from_nanos(outgoing.len));
+            *total.lock().unwrap() += Duration::from_nanos(outgoing.len);
         }
     });
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     let (before, seen, after) = (now(), deployed.result("0").parse().unwrap(), now());
     assert!((before..after).contains(&seen), "{before} {seen} {after}");
-    assert!(waited.get() > Duration::from_millis(100));
+    assert!(*waited.lock().unwrap() > Duration::from_millis(100));
 }
 
 #[test]

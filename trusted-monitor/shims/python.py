@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 # The library OS's end of this exchange is described in its `step` module.
 CHANNEL = 1 << 30
-SUCCESS, FAILURE = 0, 1
-LOAD = 1
+SUCCESS, FAILURE, RAW_SUCCESS = 0, 1, 3
+LOAD, CALL, RAW_CALL = 1, 2, 3
+MAP_OBJECTS, OBJECTS_SIZE, OBJECT_GRAIN = 0x200, 512 << 30, 2 << 20
 TAG, FORKED, SEED, INPUT = 0, 1, slice(2, 34), 34
 INBOX_SIZE = 16 << 10
 
@@ -37,9 +38,25 @@ class Failure(Exception):
 class Context:
     """A handler's second argument."""
 
-    def __init__(self, function_name: str) -> None:
+    def __init__(self, function_name: str, window: memoryview) -> None:
         self.function_name = function_name
+        self.objects: list[memoryview] | dict[str, list[memoryview]] = []
         self._request_id = ""
+        self._rest = window
+
+    def create(self, size: int) -> memoryview:
+        """A data object of `size` zeros. The stages that take this one's result can read it."""
+        if size < 1:
+            raise ValueError("a data object has at least one byte")
+        try:
+            posix.ftruncate(CHANNEL, size)
+        except OSError:
+            raise ValueError("a call can create at most 256 data objects") from None
+        return self._next_object(size)
+
+    def _next_object(self, size: int) -> memoryview:
+        view, self._rest = self._rest[:size], self._rest[size + -size % OBJECT_GRAIN :]
+        return view
 
     @property
     def aws_request_id(self) -> str:
@@ -101,10 +118,27 @@ def parse(data: "bytes | memoryview") -> object:
         raise Failure(f"the input is not JSON: {error}") from None
 
 
-def serialise(result: object) -> bytearray:
+def parse_values(data: bytes, context: "Context | None") -> object:
+    """The event of a stage in a chain. Its objects go to `context`."""
+    start = data.index(b"\n") + 1
+    events, objects = {}, {}
+    for name, is_raw, size, object_sizes in scan(data[:start].decode(), 0)[0]:
+        value, start = data[start : start + size], start + size
+        events[name] = value if is_raw else parse(value)
+        if context:
+            objects[name] = [context._next_object(it).toreadonly() for it in object_sizes]
+    several = len(events) > 1
+    if context:
+        context.objects = objects if several else objects[name]
+    return events if several else events[name]
+
+
+def serialise(result: object) -> "tuple[int, bytearray]":
+    if isinstance(result, (bytes, bytearray, memoryview)):
+        return RAW_SUCCESS, bytearray(result)
     try:
         # A lone surrogate has no UTF-8, and its backslash form is its JSON escape.
-        return bytearray("".join(encode(result, 0)), "utf-8", "backslashreplace")
+        return SUCCESS, bytearray("".join(encode(result, 0)), "utf-8", "backslashreplace")
     except (TypeError, ValueError, RecursionError) as error:
         raise Failure(f"the result is not JSON: {error}") from None
     finally:
@@ -138,13 +172,18 @@ class Function:
         """`name` is the context's `function_name`, or None if the handler takes no context."""
         self.handler = handler
         self.name = name
+        if name is not None:
+            from mmap import MAP_PRIVATE, mmap
 
-    def call(self, data: "bytes | memoryview") -> bytearray:
-        event = parse(data)
-        if self.name is None:
-            result = self.handler(event)
+            self.window = memoryview(mmap(-1, OBJECTS_SIZE, MAP_PRIVATE | MAP_OBJECTS))
+
+    def call(self, kind: int, data: "bytes | memoryview") -> "tuple[int, bytearray]":
+        context = None if self.name is None else Context(self.name, self.window)
+        if kind == CALL:
+            event = parse(data)
         else:
-            result = self.handler(event, Context(self.name))
+            event = bytes(data) if kind == RAW_CALL else parse_values(bytes(data), context)
+        result = self.handler(event, context) if context else self.handler(event)
         if type(result).__name__ == "coroutine":
             import asyncio
 
@@ -213,7 +252,7 @@ def warm_up() -> None:
     compile(b"", "", "exec")
     echo = Function(lambda event: event, None)
     for _ in range(16):
-        echo.call(memoryview(b'{"a": [1, 2.5, "b", null]}'))
+        echo.call(CALL, memoryview(b'{"a": [1, 2.5, "b", null]}'))
 
 
 def serve() -> "NoReturn":
@@ -238,7 +277,7 @@ def serve() -> "NoReturn":
                 gc.freeze()
                 outcome, output = SUCCESS, bytearray()
             else:
-                outcome, output = SUCCESS, function.call(data)
+                outcome, output = function.call(inbox[TAG], data)
         except BaseException as error:
             outcome, output = FAILURE, bytearray(describe(error), "utf-8", "backslashreplace")
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::Instant;
 
-use hushfire_client::{Reply, Status};
+use hushfire_client::{Encoding, Reply, Status};
 
 use crate::failure::Failure;
 use crate::job;
@@ -25,8 +25,24 @@ pub fn warn_of_simulation() {
 
 /// Writes a line to standard output, at once.
 pub fn result(line: &[u8]) -> Result<(), Failure> {
-    write_line(io::stdout().lock(), line)
-        .map_err(|error| Failure::Usage(format!("cannot write the result: {error}")))
+    write_line(io::stdout().lock(), line).map_err(unwritten)
+}
+
+/// Writes exactly these bytes, unless they are for a terminal.
+fn raw_result(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    if is_shown(&stdout) {
+        return result(bytes);
+    }
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(unwritten)
+}
+
+fn unwritten(error: io::Error) -> Failure {
+    Failure::Usage(format!("cannot write the result: {error}"))
+}
+
+fn is_shown(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() || env::var_os(RELAYED_TO_TERMINAL).is_some()
 }
 
 /// Shows the function's log, and then its result or why there is none.
@@ -34,6 +50,9 @@ pub fn reply(reply: &Reply) -> Result<(), Failure> {
     log(reply.log());
     let output = reply.output();
     let what = match reply.status() {
+        Status::Succeeded if reply.payload().encoding == Encoding::Raw => {
+            return raw_result(output);
+        }
         Status::Succeeded => {
             // The function can get around its runtime, and finish with any bytes.
             let json = str::from_utf8(output).map_err(|it| it.to_string());
@@ -45,6 +64,9 @@ pub fn reply(reply: &Reply) -> Result<(), Failure> {
         Status::Failed => "the function failed",
         Status::Crashed => "the function crashed",
         Status::Aborted => "the call was aborted",
+        Status::HandedOver => {
+            return Err(Failure::Function("the node lacks one of the chain's functions".into()));
+        }
     };
     let message = String::from_utf8_lossy(output);
     let gap = if message.contains('\n') { '\n' } else { ' ' };
@@ -59,8 +81,7 @@ fn log(text: &[u8]) {
 }
 
 fn write_line(mut stream: impl Write + IsTerminal, text: &[u8]) -> io::Result<()> {
-    let is_shown = stream.is_terminal() || env::var_os(RELAYED_TO_TERMINAL).is_some();
-    let text = if is_shown { harmless(text).into_bytes().into() } else { Cow::from(text) };
+    let text = if is_shown(&stream) { harmless(text).into_bytes().into() } else { Cow::from(text) };
     stream.write_all(&text)?;
     if !text.ends_with(b"\n") {
         stream.write_all(b"\n")?;

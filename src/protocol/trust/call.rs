@@ -1,5 +1,6 @@
 //! Step 4: a caller seals a request, to the function key or in a [session](super::Session).
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use hpke::HpkeError;
@@ -11,7 +12,10 @@ use super::gate::{Deployments, Sessions};
 use super::keys::{Secret, random};
 use super::reply::ReplyKey;
 use super::wire::{self, Format};
-use super::{Pending, Result, Salts, Session, SessionId, SignedDeployment, Subject, Target};
+use super::{
+    Encoding, Held, Payload, Pending, Result, Salts, Session, SessionId, SignedDeployment, Subject,
+    Target,
+};
 use crate::Digest;
 use crate::trustlet::MAX_DATA_SIZE;
 
@@ -31,6 +35,7 @@ impl Format for Route {
 struct Preamble<'a> {
     /// Empty in a session, whose handshake chose the function.
     function: &'a str,
+    encoding: Encoding,
     unix_nanos: u64,
     nonce: [u8; 32],
     salts: Salts,
@@ -40,13 +45,21 @@ impl Format for Preamble<'_> {
     const LABEL: &'static str = "request";
 }
 
-impl Preamble<'_> {
+impl<'a> Preamble<'a> {
+    /// Parts a plaintext into its preamble and its input.
+    fn split(plaintext: &'a mut [u8]) -> Result<(Self, &'a mut [u8])> {
+        let input_len = wire::decode_prefix::<Preamble>(plaintext)?.1.len();
+        let (preamble, input) = plaintext.split_at_mut(plaintext.len() - input_len);
+        Ok((wire::decode(preamble)?, input))
+    }
+
     /// Both ends work out from the request what its receipt has to say.
     fn pending(&self, input: &[u8], channel: Channel) -> Result<Pending> {
         wire::within(MAX_DATA_SIZE, "input", input.len())?;
         let Channel { target, history, reply_key } = channel;
-        let Self { unix_nanos, nonce, salts, .. } = *self;
-        let subject = Subject { target, nonce, unix_nanos, history, input: salts.input(input) };
+        let Self { encoding, unix_nanos, nonce, salts, .. } = *self;
+        let input = salts.input(Payload { encoding, bytes: input });
+        let subject = Subject { target, nonce, unix_nanos, history, encoding, input };
         Ok(Pending { subject, salts, reply_key })
     }
 }
@@ -76,7 +89,7 @@ impl Channel {
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     /// The function's input.
-    pub input: &'a [u8],
+    pub input: Payload<'a>,
     /// The caller's time, in nanoseconds since 1970. The function's clock starts there.
     pub unix_nanos: u64,
 }
@@ -89,7 +102,7 @@ impl Request<'_> {
         function: &str,
         rng: &mut impl CryptoRng,
     ) -> Result<(Vec<u8>, Pending)> {
-        let target = deployment.target(function)?;
+        let target = deployment.entry(function)?;
         let key = &deployment.policy().function_key;
         let (enc, mut sender) = envelope::sender::<Route>(key, &target.deployment, rng)?;
         let channel = Channel::sessionless(target, enc, |info, out| sender.export(info, out));
@@ -109,20 +122,27 @@ impl Request<'_> {
         let fresh: [[u8; 32]; 3] = zerocopy::transmute!(random::<96>(rng));
         let [nonce, input, output] = fresh;
         let salts = Salts { input, output };
-        let preamble = Preamble { function, unix_nanos: self.unix_nanos, nonce, salts };
-        let pending = preamble.pending(self.input, channel)?;
-        Ok((envelope::seal(route, &[&wire::encode(&preamble), self.input], key)?, pending))
+        let Self { input: Payload { encoding, bytes }, unix_nanos } = *self;
+        let preamble = Preamble { function, encoding, unix_nanos, nonce, salts };
+        let pending = preamble.pending(bytes, channel)?;
+        Ok((envelope::seal(route, &[&wire::encode(&preamble), bytes], key)?, pending))
     }
 }
 
 /// An authentic call, as the monitor has it.
 pub struct Call<'a> {
-    /// The function to run.
+    /// The deployment that it is for.
+    pub deployment: Arc<Held>,
+    /// The function or chain to run.
     pub target: Target,
-    /// The session whose state it may see.
-    pub session: Option<SessionId>,
-    /// The caller's input and time.
-    pub request: Request<'a>,
+    /// The name that the caller asked for. It is empty in a session.
+    pub name: &'a str,
+    /// How the input is meant.
+    pub encoding: Encoding,
+    /// The input. It is writable so that a chain's progress can be decrypted in place.
+    pub input: &'a mut [u8],
+    /// The caller's time.
+    pub unix_nanos: u64,
     /// What the reply needs. It does not borrow the message.
     pub ticket: Ticket,
 }
@@ -133,38 +153,43 @@ pub struct Ticket {
     pub(super) session: Option<Session>,
 }
 
+impl Ticket {
+    /// Whether the call is in a session.
+    pub fn has_session(&self) -> bool {
+        self.session.is_some()
+    }
+}
+
 impl<'a> Call<'a> {
     /// The other end of [`Request::seal`] and [`Session::seal`].
-    pub(super) fn open(
+    pub(super) fn open<State>(
         message: &'a mut [u8],
         deployments: &Deployments,
-        sessions: &mut Sessions,
-    ) -> Result<Self> {
+        sessions: &Sessions<State>,
+    ) -> Result<(Self, Option<State>)> {
         let (route, envelope) = Envelope::split::<Route>(message)?;
-        let (preamble, input, channel, session) = match route {
+        let (deployment, (preamble, input), channel, session, state) = match route {
             Route::Sessionless { deployment, enc } => {
-                let (deployment, mut receiver) =
-                    deployments.receiver::<Route>(&deployment, &enc)?;
-                let (preamble, input): (Preamble, _) =
-                    wire::decode_prefix(envelope.open(&mut receiver)?)?;
-                let target = deployment.target(preamble.function)?;
+                let deployment = deployments.get(&deployment)?;
+                let mut receiver = deployment.receiver::<Route>(&enc)?;
+                let plaintext = Preamble::split(envelope.open(&mut receiver)?)?;
+                let target = deployment.signed.entry(plaintext.0.function)?;
                 let export = |info: &[u8], out: &mut [u8]| receiver.export(info, out);
-                (preamble, input, Channel::sessionless(target, enc, export), None)
+                (deployment, plaintext, Channel::sessionless(target, enc, export), None, None)
             }
             Route::InSession { id, number } => {
-                let (mut key, channel) = sessions.get(&id)?.turn(number)?;
-                let (preamble, input) = wire::decode_prefix(envelope.open(&mut key)?)?;
-                (preamble, input, channel, Some(id))
+                let (mut key, channel) = sessions.turn(&id, number)?;
+                let (preamble, input) = Preamble::split(envelope.open(&mut key)?)?;
+                // From here the call counts as run: the session returns only with its next number.
+                let (session, state) = sessions.take(&id, number)?;
+                let deployment = deployments.get(&channel.target.deployment)?;
+                let plaintext = (Preamble { function: "", ..preamble }, input);
+                (deployment, plaintext, channel, Some(session), state)
             }
         };
         let pending = preamble.pending(input, channel)?;
-        // From here the call counts as run: the session returns only with its next number.
-        let session = session.map(|id| sessions.take(&id)).transpose()?;
-        Ok(Self {
-            target: pending.subject.target,
-            session: session.as_ref().map(Session::id),
-            request: Request { input, unix_nanos: preamble.unix_nanos },
-            ticket: Ticket { pending, session },
-        })
+        let Preamble { function: name, encoding, unix_nanos, .. } = preamble;
+        let (target, ticket) = (pending.subject.target, Ticket { pending, session });
+        Ok((Self { deployment, target, name, encoding, input, unix_nanos, ticket }, state))
     }
 }

@@ -1,7 +1,5 @@
 //! Step 2: a provider signs a policy, and gives it to an attested monitor with the function key.
 
-use alloc::collections::BTreeSet;
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use rand_core::CryptoRng;
@@ -9,41 +7,20 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::envelope::{self, Envelope, PrivateKey};
+use super::envelope::{self, Envelope, PrivateKey, Receiver};
+use super::keys::Secret;
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
-use super::{FunctionKey, Monitor, MonitorKeys, ProviderKey, Realm, Result, TrustError};
+use super::{
+    Chain, Deployment, FunctionKey, Monitor, MonitorKeys, ProgressKey, ProviderKey, Result,
+    TrustError,
+};
 use crate::Digest;
 
 /// The most bytes in a signed deployment.
 pub const MAX_DEPLOYMENT_SIZE: usize = 32 << 10;
 /// More than the header and the sealed key add to it.
 const SEALING_OVERHEAD: usize = 256;
-
-/// A provider's policy.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Deployment {
-    /// What people call it. Anyone can choose any name, so nothing is looked up by it.
-    pub name: String,
-    /// The provider's own count of its revisions.
-    pub version: u64,
-    /// The monitors that it is meant for.
-    pub realm: Realm,
-    /// When it was made, in nanoseconds since 1970. A function sees this time while it loads.
-    pub issued_unix_nanos: u64,
-    /// The public half of the [`ProviderKey`] that signs it.
-    pub provider_key: [u8; 32],
-    /// The public half of its [`FunctionKey`].
-    pub function_key: [u8; 32],
-    /// The zygote images that its functions may run on.
-    pub zygotes: Vec<Digest>,
-    /// Its functions.
-    pub functions: Vec<Listing>,
-    /// The [`release_digest`]s of the monitors that providers and callers accept.
-    pub releases: Vec<Digest>,
-    /// The oldest firmware that they accept.
-    pub tcb_floor: TcbFloor,
-}
 
 impl Format for Deployment {
     const LABEL: &'static str = "deployment";
@@ -53,52 +30,21 @@ impl Signable for Deployment {
     const MAX_SIZE: usize = MAX_DEPLOYMENT_SIZE;
 }
 
-/// A function, as a deployment lists it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
-    /// What callers ask for.
-    pub name: String,
-    /// The salted hash of its code.
-    pub digest: Digest,
-    /// The zygote image that it runs on.
-    pub zygote: Digest,
-}
-
-/// The lowest accepted security version of each part of the platform's firmware.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TcbFloor {
-    /// The AMD-SP's first mutable code, which Turin and later processors have.
-    pub fmc: u8,
-    /// The AMD-SP's boot loader.
-    pub boot_loader: u8,
-    /// The AMD-SP's operating system.
-    pub tee: u8,
-    /// The SNP firmware.
-    pub snp: u8,
-    /// The processor's microcode.
-    pub microcode: u8,
-}
-
-/// The full name of a function. No deployment can name another's.
+/// The full name of a function or a chain. No deployment can name another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Target {
     /// The hash of its deployment.
     pub deployment: Digest,
-    /// The digest of its zygote image.
+    /// The digest of its zygote image, or a hash of those of a chain's stages.
     pub zygote: Digest,
-    /// The salted hash of its code.
+    /// The salted hash of its code, or a hash of a chain and of its stages' code.
     pub function: Digest,
-}
-
-/// The name of a release: of its boot verifier and its monitor's bzImage.
-pub fn release_digest(verifier: &[u8], monitor: &[u8]) -> Digest {
-    wire::hash("release", &verifier, monitor)
 }
 
 impl Deployment {
     /// Signs it.
     pub fn sign(self, key: &ProviderKey) -> Result<SignedDeployment> {
-        self.check_listings()?;
+        self.check_consistency()?;
         self.check_realm("provider's key", key.realm)?;
         if self.provider_key != key.public() {
             return Err(TrustError::WrongKey("provider's key"));
@@ -106,27 +52,6 @@ impl Deployment {
         let bytes = signed::sign(&self, &key.signing);
         wire::within(MAX_DEPLOYMENT_SIZE, Self::LABEL, bytes.len())?;
         Ok(SignedDeployment::new(self, bytes))
-    }
-
-    /// Refuses to use it with an `other` of a different realm.
-    pub fn check_realm(&self, other: &'static str, found: Realm) -> Result<()> {
-        if found != self.realm {
-            return Err(TrustError::Realm { deployment: self.realm, other, found });
-        }
-        Ok(())
-    }
-
-    fn check_listings(&self) -> Result<()> {
-        let mut names = BTreeSet::new();
-        for function in &self.functions {
-            if !names.insert(&function.name) {
-                return Err(TrustError::Inconsistent("two functions of one name"));
-            }
-            if !self.zygotes.contains(&function.zygote) {
-                return Err(TrustError::Inconsistent("a function on a zygote that it forbids"));
-            }
-        }
-        Ok(())
     }
 }
 
@@ -157,7 +82,7 @@ impl SignedDeployment {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let policy =
             signed::verify(bytes, |it: &Deployment| signed::verifying_key(&it.provider_key))?;
-        policy.check_listings()?;
+        policy.check_consistency()?;
         Ok(Self::new(policy, bytes.to_vec()))
     }
 
@@ -176,11 +101,36 @@ impl SignedDeployment {
         &self.policy
     }
 
-    /// The function that it lists under `name`.
+    #[cfg(test)]
+    pub(super) fn policy_mut(&mut self) -> &mut Deployment {
+        &mut self.policy
+    }
+
+    /// The function that it lists under `name`, whether or not a caller may call it.
     pub fn target(&self, name: &str) -> Result<Target> {
-        let listing = self.policy.functions.iter().find(|listing| listing.name == name);
-        let listing = listing.ok_or(TrustError::UnlistedFunction)?;
+        let listing = self.policy.function(name)?;
         Ok(Target { deployment: self.hash, zygote: listing.zygote, function: listing.digest })
+    }
+
+    /// The chain that it lists under `name`.
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.policy.chains.iter().find(|chain| chain.name == name)
+    }
+
+    /// The function or chain that a caller gets by asking for `name`.
+    pub fn entry(&self, name: &str) -> Result<Target> {
+        let Some(chain) = self.chain(name) else {
+            let callable = self.policy.function(name)?.callable;
+            return if callable { self.target(name) } else { Err(TrustError::NotCallable) };
+        };
+        let listed = chain.stages.iter().map(|stage| self.policy.function(&stage.function));
+        let digests = listed.map(|listing| listing.map(|it| (it.zygote, it.digest)));
+        let (zygotes, functions): (Vec<_>, Vec<_>) = digests.collect::<Result<_>>()?;
+        Ok(Target {
+            deployment: self.hash,
+            zygote: wire::hash("zygotes of a chain", &zygotes, &[]),
+            function: wire::hash("functions of a chain", &(chain, functions), &[]),
+        })
     }
 
     /// The message that gives `monitor` this deployment and its `key`.
@@ -196,24 +146,44 @@ impl SignedDeployment {
         let header = Header { deployment: self.bytes.clone(), enc };
         envelope::seal(&header, &[&Zeroizing::new(wire::encode(key))], &mut sender)
     }
+}
 
+/// A deployment and its keys, as a monitor holds them.
+pub struct Held {
+    /// The deployment.
+    pub signed: SignedDeployment,
+    private: PrivateKey,
+    progress: Secret,
+}
+
+impl Held {
     /// The other end of [`SignedDeployment::seal`].
-    pub(super) fn open(message: &mut [u8], keys: &MonitorKeys) -> Result<(Self, PrivateKey)> {
+    pub(super) fn open(message: &mut [u8], keys: &MonitorKeys) -> Result<Self> {
         wire::within(MAX_DEPLOYMENT_SIZE + SEALING_OVERHEAD, Header::LABEL, message.len())?;
         let (header, envelope) = Envelope::split::<Header>(message)?;
-        let this = Self::parse(&header.deployment)?;
-        this.policy.check_realm("monitor", keys.public.realm)?;
+        let signed = SignedDeployment::parse(&header.deployment)?;
+        signed.policy.check_realm("monitor", keys.public.realm)?;
 
-        let mut receiver = envelope::receiver::<Header>(&keys.sealing, &this.hash, &header.enc)?;
+        let mut receiver = envelope::receiver::<Header>(&keys.sealing, &signed.hash, &header.enc)?;
         let plaintext = envelope.open(&mut receiver)?;
         let key = wire::decode::<FunctionKey>(plaintext);
         plaintext.zeroize();
         let key = key?;
-        this.policy.check_realm(FunctionKey::LABEL, key.realm)?;
+        signed.policy.check_realm(FunctionKey::LABEL, key.realm)?;
         let (private, public) = key.pair();
-        if public != this.policy.function_key {
+        if public != signed.policy.function_key {
             return Err(TrustError::WrongKey(FunctionKey::LABEL));
         }
-        Ok((this, private))
+        Ok(Self { signed, private, progress: key.derive("progress secret") })
+    }
+
+    /// What opens a message with header `H` that is sealed to the function key.
+    pub(super) fn receiver<H: Format>(&self, enc: &[u8; 32]) -> Result<Receiver> {
+        envelope::receiver::<H>(&self.private, &self.signed.hash, enc)
+    }
+
+    /// What carries `chain` to another monitor that holds this deployment.
+    pub fn progress_key(&self, chain: Target) -> ProgressKey<'_> {
+        ProgressKey { secret: &self.progress, chain }
     }
 }

@@ -63,6 +63,12 @@ pub enum TrustError {
     /// The deployment has no function of that name and digest.
     #[error("the deployment does not list this function")]
     UnlistedFunction,
+    /// The function is listed, but not for callers.
+    #[error("the deployment lets this function run only as a stage of a chain")]
+    NotCallable,
+    /// A chain is called in a session.
+    #[error("a session is with one function, not with a chain")]
+    ChainInSession,
     /// A function's file name cannot be used as one.
     #[error("a function's file name has 1 to 255 bytes, none of them '/' or zero")]
     FileName,

@@ -69,7 +69,8 @@ impl Function {
 
     /// Its entry in a deployment that runs it on `zygote`.
     pub fn listing(&self, zygote: Digest) -> Listing {
-        Listing { name: self.name.clone(), digest: self.preamble().digest(&self.code), zygote }
+        let digest = self.preamble().digest(&self.code);
+        Listing { name: self.name.clone(), digest, zygote, callable: true }
     }
 
     /// The message that gives it to any monitor that holds `deployment`.
@@ -100,8 +101,8 @@ impl<'a> OpenedFunction<'a> {
     /// The other end of [`Function::seal`].
     pub(super) fn open(message: &'a mut [u8], deployments: &Deployments) -> Result<Self> {
         let (header, envelope) = Envelope::split::<Header>(message)?;
-        let (deployment, mut receiver) =
-            deployments.receiver::<Header>(&header.deployment, &header.enc)?;
+        let held = deployments.get(&header.deployment)?;
+        let (deployment, mut receiver) = (&held.signed, held.receiver::<Header>(&header.enc)?);
         let (preamble, code) = wire::decode_prefix::<Preamble>(envelope.open(&mut receiver)?)?;
         wire::within(MAX_DATA_SIZE, Preamble::LABEL, code.len())?;
         // Anyone can seal to the function key. Only the digest shows that the provider did.

@@ -1,15 +1,19 @@
 //! The monitor's end: all that comes from the host passes through here.
+//!
+//! Several vCPUs share one gate. Its locks are held to look something up, never for cryptography.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use rand_core::CryptoRng;
+use spin::Mutex;
 
-use super::envelope::{self, PrivateKey, Receiver};
-use super::wire::Format;
+use super::call::Channel;
+use super::envelope::OneTimeKey;
 use super::{
-    Call, Draft, Evidence, MonitorKeys, OpenedFunction, Receipt, Result, Session, SessionId,
-    SignedDeployment, Status, Ticket, TrustError, signed,
+    Call, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Receipt, Result, Session,
+    SessionId, Status, Ticket, TrustError, signed,
 };
 use crate::Digest;
 use crate::guest_message::REPORT_SIZE;
@@ -20,19 +24,22 @@ pub const MAX_DEPLOYMENTS: usize = 64;
 pub const MAX_SESSIONS: usize = 16_384;
 
 /// A monitor's keys, deployments and sessions. It opens requests and seals replies.
-pub struct Gate {
+///
+/// It keeps the `State` that a session's last call left beside that session's number. So a call
+/// finds exactly the state that its receipt's history stands for, however the host times its vCPUs.
+pub struct Gate<State> {
     keys: MonitorKeys,
     evidence: Evidence,
     report: Digest,
     deployments: Deployments,
-    sessions: Sessions,
+    sessions: Sessions<State>,
 }
 
-impl Gate {
+impl<State> Gate<State> {
     /// The gate of a monitor whose `report` binds [`MonitorKeys::report_data`].
     pub fn new(keys: MonitorKeys, report: &[u8; REPORT_SIZE]) -> Self {
         let evidence = Evidence { keys: keys.public, report: report.to_vec() };
-        let (deployments, sessions) = Default::default();
+        let (deployments, sessions) = (Deployments::default(), Sessions(Mutex::default()));
         Self { keys, report: evidence.report_hash(), evidence, deployments, sessions }
     }
 
@@ -42,14 +49,22 @@ impl Gate {
     }
 
     /// Takes a deployment and its function key. Taking one again changes nothing.
-    pub fn deploy(&mut self, message: &mut [u8]) -> Result<()> {
-        let (deployment, key) = SignedDeployment::open(message, &self.keys)?;
-        let held = &mut self.deployments.0;
-        if held.len() >= MAX_DEPLOYMENTS && !held.contains_key(deployment.hash()) {
+    pub fn deploy(&self, message: &mut [u8]) -> Result<()> {
+        let new = Arc::new(Held::open(message, &self.keys)?);
+        let mut held = self.deployments.0.lock();
+        if held.len() >= MAX_DEPLOYMENTS && !held.contains_key(new.signed.hash()) {
             return Err(TrustError::Full("deployments", MAX_DEPLOYMENTS));
         }
-        held.insert(*deployment.hash(), (deployment, key));
+        held.insert(*new.signed.hash(), new);
         Ok(())
+    }
+
+    /// Forgets the deployment with this hash, its key and its sessions.
+    pub fn withdraw(&self, hash: &[u8]) -> Result<Digest> {
+        let hash: Digest = hash.try_into().or(Err(TrustError::UnknownDeployment))?;
+        self.deployments.0.lock().remove(&hash).ok_or(TrustError::UnknownDeployment)?;
+        self.sessions.0.lock().retain(|_, (session, _)| session.target().deployment != hash);
+        Ok(hash)
     }
 
     /// Decrypts a function in place, if its deployment lists it.
@@ -58,45 +73,42 @@ impl Gate {
     }
 
     /// Answers a caller's hello. A replayed hello opens another session, which nobody can use.
-    pub fn open_session(&mut self, hello: &[u8], rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
-        if self.sessions.0.len() >= MAX_SESSIONS {
+    pub fn open_session(&self, hello: &[u8], rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
+        if self.sessions.0.lock().len() >= MAX_SESSIONS {
             return Err(TrustError::Full("sessions", MAX_SESSIONS));
         }
         let (welcome, session) =
             Session::accept(hello, &self.deployments, &self.report, &self.keys.signing, rng)?;
-        self.sessions.put(session);
+        self.sessions.0.lock().insert(session.id(), (session, None));
         Ok(welcome)
     }
 
-    /// Whether a session waits for its next call. Its state can be freed once it does not.
-    pub fn has_session(&self, id: &SessionId) -> bool {
-        self.sessions.get(id).is_ok()
+    /// Ends the session with this identifier, erases its key, and gives its state.
+    pub fn close_session(&self, id: &[u8]) -> Result<Option<State>> {
+        let closed = self.sessions.0.lock().remove(id);
+        Ok(closed.ok_or(TrustError::UnknownSession)?.1)
     }
 
-    /// Ends the session with this identifier, and erases its key.
-    pub fn close_session(&mut self, id: &[u8]) -> Result<SessionId> {
-        let id = id.try_into().or(Err(TrustError::UnknownSession))?;
-        Ok(self.sessions.take(id)?.id())
+    /// Decrypts a call in place. In a session, it also gives what the last call left.
+    pub fn open_call<'a>(&self, message: &'a mut [u8]) -> Result<(Call<'a>, Option<State>)> {
+        Call::open(message, &self.deployments, &self.sessions)
     }
 
-    /// Decrypts a call in place.
-    pub fn open_call<'a>(&mut self, message: &'a mut [u8]) -> Result<Call<'a>> {
-        Call::open(message, &self.deployments, &mut self.sessions)
-    }
-
-    /// Signs a receipt and seals the reply. A call that crashed or was aborted ends its session.
+    /// Signs a receipt and seals the reply.
+    ///
+    /// A session goes on only if its call ran to its end and left `state`.
     pub fn seal_reply(
-        &mut self,
-        ticket: Ticket,
-        status: Status,
-        draft: Draft,
+        &self,
+        Ticket { pending, session }: Ticket,
+        (status, draft): (Status, Draft),
+        state: Option<State>,
         rng: &mut impl CryptoRng,
     ) -> Vec<u8> {
-        let Ticket { pending, session } = ticket;
-        let output = pending.salts.output(draft.output());
-        let receipt = Receipt { report: self.report, subject: pending.subject, status, output };
-        if let Some(session) = session.and_then(|session| session.after(&receipt)) {
-            self.sessions.put(session);
+        let (subject, output @ Payload { encoding, .. }) = (pending.subject, draft.output());
+        let output = pending.salts.output(output);
+        let receipt = Receipt { report: self.report, subject, status, encoding, output };
+        if let (Some(session), Some(state)) = (session.and_then(|it| it.after(&receipt)), state) {
+            self.sessions.0.lock().insert(session.id(), (session, Some(state)));
         }
         draft.seal(&signed::sign(&receipt, &self.keys.signing), &pending.reply_key, rng)
     }
@@ -104,38 +116,28 @@ impl Gate {
 
 /// Deployments and their function keys, by hash.
 #[derive(Default)]
-pub struct Deployments(BTreeMap<Digest, (SignedDeployment, PrivateKey)>);
+pub struct Deployments(Mutex<BTreeMap<Digest, Arc<Held>>>);
 
 impl Deployments {
-    pub fn get(&self, hash: &Digest) -> Result<&SignedDeployment> {
-        Ok(&self.0.get(hash).ok_or(TrustError::UnknownDeployment)?.0)
-    }
-
-    /// A deployment, and what opens a message with header `H` that is sealed to its function key.
-    pub fn receiver<H: Format>(
-        &self,
-        hash: &Digest,
-        enc: &[u8; 32],
-    ) -> Result<(&SignedDeployment, Receiver)> {
-        let (deployment, key) = self.0.get(hash).ok_or(TrustError::UnknownDeployment)?;
-        Ok((deployment, envelope::receiver::<H>(key, hash, enc)?))
+    pub fn get(&self, hash: &Digest) -> Result<Arc<Held>> {
+        self.0.lock().get(hash).cloned().ok_or(TrustError::UnknownDeployment)
     }
 }
 
 /// The sessions that wait for a call.
-#[derive(Default)]
-pub struct Sessions(BTreeMap<SessionId, Session>);
+pub struct Sessions<State>(Mutex<BTreeMap<SessionId, (Session, Option<State>)>>);
 
-impl Sessions {
-    pub fn get(&self, id: &SessionId) -> Result<&Session> {
-        self.0.get(id).ok_or(TrustError::UnknownSession)
+impl<State> Sessions<State> {
+    /// The keys of call `number`, if it is the one that is due.
+    pub fn turn(&self, id: &SessionId, number: u64) -> Result<(OneTimeKey, Channel)> {
+        let session = self.0.lock().get(id).map(|(session, _)| session.duplicate());
+        session.ok_or(TrustError::UnknownSession)?.turn(number)
     }
 
-    pub fn take(&mut self, id: &SessionId) -> Result<Session> {
-        self.0.remove(id).ok_or(TrustError::UnknownSession)
-    }
-
-    fn put(&mut self, session: Session) {
-        self.0.insert(session.id(), session);
+    /// Takes a session out for call `number`. Another vCPU may have run that call since `turn`.
+    pub fn take(&self, id: &SessionId, number: u64) -> Result<(Session, Option<State>)> {
+        let mut sessions = self.0.lock();
+        sessions.get(id).ok_or(TrustError::UnknownSession)?.0.expect(number)?;
+        sessions.remove(id).ok_or(TrustError::UnknownSession)
     }
 }

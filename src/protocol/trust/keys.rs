@@ -99,7 +99,10 @@ impl FunctionKey {
 
     /// The realm goes into the pair, so a key that is relabelled matches no deployment.
     pub(super) fn pair(&self) -> (PrivateKey, [u8; 32]) {
-        let info = wire::labelled("function key pair", &self.realm);
-        envelope::key_pair(&envelope::expand(&Hkdf::new(None, &*self.seed), &info))
+        envelope::key_pair(&self.derive("function key pair"))
+    }
+
+    pub(super) fn derive(&self, purpose: &str) -> Secret {
+        envelope::expand(&Hkdf::new(None, &*self.seed), &wire::labelled(purpose, &self.realm))
     }
 }

@@ -18,6 +18,7 @@
 pub mod broker;
 mod broker_id;
 mod call;
+mod chain;
 mod deployment;
 mod envelope;
 mod error;
@@ -25,6 +26,9 @@ mod evidence;
 mod function;
 mod gate;
 mod keys;
+mod payload;
+mod policy;
+mod progress;
 mod receipt;
 mod reply;
 mod session;
@@ -35,14 +39,16 @@ mod wire;
 
 pub use broker_id::BrokerId;
 pub use call::{Call, Request, Ticket};
-pub use deployment::{
-    Deployment, Listing, MAX_DEPLOYMENT_SIZE, SignedDeployment, Target, TcbFloor, release_digest,
-};
+pub use chain::{Chain, MAX_STAGES, Stage};
+pub use deployment::{Held, MAX_DEPLOYMENT_SIZE, SignedDeployment, Target};
 pub use error::TrustError;
 pub use evidence::{Evidence, Monitor, MonitorKeys, PublicKeys};
 pub use function::{Function, OpenedFunction};
 pub use gate::{Gate, MAX_DEPLOYMENTS, MAX_SESSIONS};
 pub use keys::{FunctionKey, ProviderKey, Realm, SIMULATED_CHIP_ID};
+pub use payload::{Encoding, Payload};
+pub use policy::{Deployment, Limits, Listing, TcbFloor, release_digest};
+pub use progress::{Carried, Progress, ProgressKey};
 pub use receipt::{Receipt, Salts, Status, Subject};
 pub use reply::{Draft, Pending, Reply};
 pub use session::{Handshake, PendingInSession, Session, SessionId};

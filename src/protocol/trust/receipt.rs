@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
-use super::{Monitor, Result, Target, TrustError};
+use super::{Encoding, Monitor, Payload, Result, Target, TrustError};
 use crate::Digest;
 
-/// How a call ended. With any status but the first, the output is a message in UTF-8.
+/// How a call ended. If it failed, crashed or was aborted, the output is a message in UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     /// The output is the function's result.
@@ -18,6 +18,8 @@ pub enum Status {
     Crashed,
     /// The call was cut short. The host can always cause this, so it says nothing of the function.
     Aborted,
+    /// The monitor lacks a chain's next function. The output is the input for one that has it.
+    HandedOver,
 }
 
 impl Status {
@@ -37,13 +39,21 @@ pub struct Salts {
 
 impl Salts {
     /// The commitment to an input.
-    pub fn input(&self, input: &[u8]) -> Digest {
-        wire::hash("input commitment", &self.input, input)
+    pub fn input<'a>(&self, input: impl Into<Payload<'a>>) -> Digest {
+        commit("input commitment", &self.input, input.into())
     }
 
     /// The commitment to an output.
-    pub fn output(&self, output: &[u8]) -> Digest {
-        wire::hash("output commitment", &self.output, output)
+    pub fn output<'a>(&self, output: impl Into<Payload<'a>>) -> Digest {
+        commit("output commitment", &self.output, output.into())
+    }
+}
+
+fn commit(label: &str, salt: &[u8; 32], payload: Payload) -> Digest {
+    match payload.encoding {
+        // It is ciphertext, so it needs no salt, and two receipts can be seen to be linked by it.
+        Encoding::Progress => wire::hash("progress commitment", &(), payload.bytes),
+        Encoding::Json | Encoding::Raw => wire::hash(label, salt, payload.bytes),
     }
 }
 
@@ -59,6 +69,8 @@ pub struct Subject {
     /// In a session, the hash of the last receipt or else of the handshake, which chains back over
     /// every call whose state this one saw. Without one, the call started from a clean state.
     pub history: Option<Digest>,
+    /// How the input was meant.
+    pub encoding: Encoding,
     /// The commitment to the input.
     pub input: Digest,
 }
@@ -72,6 +84,8 @@ pub struct Receipt {
     pub subject: Subject,
     /// How it ended.
     pub status: Status,
+    /// How the output is meant.
+    pub encoding: Encoding,
     /// The commitment to the output.
     pub output: Digest,
 }
@@ -85,22 +99,34 @@ impl Signable for Receipt {
 }
 
 impl Receipt {
-    /// Reads a receipt that `monitor` signed for `subject` and for the `output` commitment.
+    /// Reads a receipt that `monitor` signed.
+    pub fn parse(bytes: &[u8], monitor: &Monitor) -> Result<Self> {
+        let receipt: Self = signed::verify(bytes, |_| Ok(monitor.verifying))?;
+        (receipt.report == monitor.report).then_some(receipt).ok_or(TrustError::Mismatch("report"))
+    }
+
+    /// Whether this call went on with the chain that `earlier` handed over.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        (earlier.status, self.subject.encoding) == (Status::HandedOver, Encoding::Progress)
+            && (earlier.subject.target, earlier.output) == (self.subject.target, self.subject.input)
+    }
+
+    /// Reads a receipt that `monitor` signed for `subject` and for `output`.
     pub(super) fn verify(
         bytes: &[u8],
         monitor: &Monitor,
-        subject: &Subject,
-        output: &Digest,
+        (subject, salts): (&Subject, &Salts),
+        output: &[u8],
     ) -> Result<Self> {
-        let receipt: Self = signed::verify(bytes, |_| Ok(monitor.verifying))?;
-        let Subject { target, nonce, unix_nanos, history, input } = receipt.subject;
+        let receipt = Self::parse(bytes, monitor)?;
+        let Subject { target, nonce, unix_nanos, history, encoding, input } = receipt.subject;
+        let output = Payload { encoding: receipt.encoding, bytes: output };
         let checks = [
-            ("report", receipt.report == monitor.report),
             ("function", target == subject.target),
             ("request", (nonce, unix_nanos) == (subject.nonce, subject.unix_nanos)),
             ("history of calls", history == subject.history),
-            ("input", input == subject.input),
-            ("output", receipt.output == *output),
+            ("input", (encoding, input) == (subject.encoding, subject.input)),
+            ("output", receipt.output == salts.output(output)),
         ];
         match checks.into_iter().find(|(_, holds)| !holds) {
             Some((what, _)) => Err(TrustError::Mismatch(what)),

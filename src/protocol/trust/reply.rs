@@ -14,7 +14,9 @@ use super::envelope::{self, Envelope, OneTimeKey, TAG_SIZE};
 use super::keys::{Secret, random};
 use super::signed::Signable;
 use super::wire::{self, Format};
-use super::{Evidence, Monitor, Receipt, Result, Salts, Status, Subject, TrustError};
+use super::{
+    Encoding, Evidence, Monitor, Payload, Receipt, Result, Salts, Status, Subject, TrustError,
+};
 use crate::trustlet::{MAX_DATA_SIZE, MAX_LOG_SIZE};
 
 /// More than a trailer adds to its receipt.
@@ -58,18 +60,19 @@ impl ReplyKey {
 pub struct Draft {
     message: Vec<u8>,
     output: Range<usize>,
+    encoding: Encoding,
 }
 
 impl Draft {
     /// Room for an output and a log of these lengths.
-    pub fn new(output_len: usize, log_len: usize) -> Result<Self> {
+    pub fn new(encoding: Encoding, output_len: usize, log_len: usize) -> Result<Self> {
         wire::within(MAX_DATA_SIZE, "output", output_len)?;
         wire::within(MAX_LOG_SIZE, "log", log_len)?;
         let header_len = wire::encode(&Header::default()).len();
         let len = header_len + output_len + log_len;
         let mut message = wire::reserve(len + Receipt::MAX_SIZE + TRAILER_OVERHEAD + TAG_SIZE)?;
         message.resize(len, 0);
-        Ok(Self { message, output: header_len..header_len + output_len })
+        Ok(Self { message, output: header_len..header_len + output_len, encoding })
     }
 
     /// The output and the log, to be filled.
@@ -77,12 +80,12 @@ impl Draft {
         self.message[self.output.start..].split_at_mut(self.output.len())
     }
 
-    pub(super) fn output(&self) -> &[u8] {
-        &self.message[self.output.clone()]
+    pub(super) fn output(&self) -> Payload<'_> {
+        Payload { encoding: self.encoding, bytes: &self.message[self.output.clone()] }
     }
 
     pub(super) fn seal(self, receipt: &[u8], key: &ReplyKey, rng: &mut impl CryptoRng) -> Vec<u8> {
-        let Self { mut message, output } = self;
+        let Self { mut message, output, .. } = self;
         let header = Header { nonce: random(rng) };
         message[..output.start].copy_from_slice(&wire::encode(&header));
         let trailer = wire::encode(&Trailer { output_len: output.len(), receipt });
@@ -124,9 +127,9 @@ impl Pending {
         let data_len = rest.len().checked_sub(u16::from_le_bytes(*trailer_len).into());
         let (data, trailer) = rest.split_at(data_len.ok_or(malformed)?);
         let Trailer { output_len, receipt: signed } = wire::decode(trailer)?;
-        let output = self.salts.output(data.get(..output_len).ok_or(malformed)?);
+        let output = data.get(..output_len).ok_or(malformed)?;
         Ok(Reply {
-            receipt: Receipt::verify(signed, monitor, &self.subject, &output)?,
+            receipt: Receipt::verify(signed, monitor, (&self.subject, &self.salts), output)?,
             signed_receipt: signed.to_vec(),
             salts: self.salts,
             output: start..start + output_len,
@@ -166,6 +169,11 @@ impl Reply {
     /// The function's result, or a message that says why there is none.
     pub fn output(&self) -> &[u8] {
         &self.message[self.output.clone()]
+    }
+
+    /// The output, and how it is meant.
+    pub fn payload(&self) -> Payload<'_> {
+        Payload { encoding: self.receipt.encoding, bytes: self.output() }
     }
 
     /// What the function printed. It is sealed, but the receipt does not cover it.

@@ -63,6 +63,13 @@ fn hash_hello(message: &[u8]) -> Digest {
     wire::hash("hello hash", &(), message)
 }
 
+fn session_target(deployment: &SignedDeployment, name: &str) -> Result<Target> {
+    match deployment.chain(name) {
+        Some(_) => Err(TrustError::ChainInSession),
+        None => deployment.entry(name),
+    }
+}
+
 /// A caller that waits for the monitor's welcome.
 pub struct Handshake {
     secret: EphemeralSecret,
@@ -79,7 +86,7 @@ impl Handshake {
         rng: &mut impl CryptoRng,
     ) -> Result<(Vec<u8>, Self)> {
         deployment.policy().check_realm("monitor", monitor.keys.realm)?;
-        let target = deployment.target(function)?;
+        let target = session_target(deployment, function)?;
         let secret = EphemeralSecret::random_from_rng(rng);
         let message = wire::encode(&Hello {
             deployment: target.deployment,
@@ -128,7 +135,7 @@ impl Session {
         let secret = EphemeralSecret::random_from_rng(rng);
         let welcome = Welcome {
             hello: hash_hello(message),
-            target: deployments.get(&hello.deployment)?.target(hello.function)?,
+            target: session_target(&deployments.get(&hello.deployment)?.signed, hello.function)?,
             ephemeral: PublicKey::from(&secret).to_bytes(),
         };
         let session = Self::agree(secret, hello.ephemeral, &welcome)?;
@@ -152,6 +159,15 @@ impl Session {
         self.id
     }
 
+    pub(super) fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// Not `Clone`, since only the monitor's table may have a copy without using up a number.
+    pub(super) fn duplicate(&self) -> Self {
+        Self { secret: self.secret.clone(), ..*self }
+    }
+
     /// The session's next call.
     pub fn seal(
         self,
@@ -164,11 +180,17 @@ impl Session {
         Ok((message, PendingInSession { pending, session: self }))
     }
 
-    /// The keys of call `number`, if it is the one that is due.
-    pub(super) fn turn(&self, number: u64) -> Result<(OneTimeKey, Channel)> {
+    /// Refuses any call but the one that is due.
+    pub(super) fn expect(&self, number: u64) -> Result<()> {
         if number != self.next {
             return Err(TrustError::OutOfTurn { expected: self.next, found: number });
         }
+        Ok(())
+    }
+
+    /// The keys of call `number`, if it is the one that is due.
+    pub(super) fn turn(&self, number: u64) -> Result<(OneTimeKey, Channel)> {
+        self.expect(number)?;
         let key = OneTimeKey::derive(&self.secret, &wire::labelled("session call", &number));
         let reply_key = ReplyKey { secret: Secret::clone(&self.secret), context: self.history };
         Ok((key, Channel { target: self.target, history: Some(self.history), reply_key }))

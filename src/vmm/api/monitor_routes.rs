@@ -15,6 +15,7 @@ use crate::{Instance, input};
 pub const PREFIX: &str = "/monitor/";
 const ATTESTATION: &str = "/monitor/attestation";
 const DEPLOYMENTS: &str = "/monitor/deployments";
+const DEPLOYMENT: &str = "/monitor/deployments/";
 const ZYGOTES: &str = "/monitor/zygotes";
 const FUNCTIONS: &str = "/monitor/functions";
 const SESSIONS: &str = "/monitor/sessions";
@@ -69,10 +70,13 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("POST", CALLS) => relay(Operation::Call, request.body).map(Response::bytes),
         ("GET", ATTESTATION) => relay(Operation::Attest, &[]).map(Response::bytes),
         ("PUT", DEPLOYMENTS) => relay(Operation::Deploy, request.body).map(done),
+        ("DELETE", path) if let Some(hash) = path.strip_prefix(DEPLOYMENT) => {
+            relay(Operation::Withdraw, &hex::decode(hash).map_err(|_| Error::NotHex)?).map(done)
+        }
         ("PUT", FUNCTIONS) => relay(Operation::LoadFunction, request.body).map(done),
         ("POST", SESSIONS) => relay(Operation::OpenSession, request.body).map(Response::bytes),
         ("DELETE", path) if let Some(id) = path.strip_prefix(SESSION) => {
-            let id = hex::decode(id).map_err(|_| Error::SessionId)?;
+            let id = hex::decode(id).map_err(|_| Error::NotHex)?;
             relay(Operation::CloseSession, &id).map(done)
         }
         ("PUT", ZYGOTES) => {

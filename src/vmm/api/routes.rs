@@ -27,8 +27,8 @@ pub enum Error {
     NoBody(String),
     #[error("The query {0:?} is not understood: only calls and zygotes take one, `timeout_ms=N`.")]
     Query(String),
-    #[error("A session's identifier is written in hex.")]
-    SessionId,
+    #[error("A session's identifier and a deployment's hash are written in hex.")]
+    NotHex,
     #[error("The id in the path is not the id in the body.")]
     IdMismatch,
     #[error(transparent)]

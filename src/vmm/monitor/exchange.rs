@@ -14,7 +14,7 @@ use hushfire_sev::Exit;
 
 use super::alarm::Alarm;
 use super::mailbox::Mailbox;
-use super::{Fault, MonitorVcpu, MonitorVm};
+use super::{Fault, MonitorVcpu, MonitorVm, zygotes};
 
 /// A reply, or the words of a refusal.
 pub type Answer = Result<Vec<u8>, String>;
@@ -60,8 +60,12 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                     self.mailbox().write_chunk(rest)?;
                 }
                 Reason::NeedBlocks => {
-                    let data = self.mailbox().data(outgoing.len)?;
-                    let found = self.vm.zygotes.read(&outgoing.zygote, outgoing.offset, data);
+                    let Outgoing { zygote, offset, len, .. } = outgoing;
+                    let data = self.mailbox().data(len)?;
+                    let found = match &self.vm.loading {
+                        Some((new, file)) if *new == zygote => zygotes::read(file, offset, data),
+                        _ => self.vm.zygotes.read(&zygote, offset, data),
+                    };
                     self.incoming.len = found as u64;
                 }
                 Reason::Wait => {
@@ -127,6 +131,6 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
     }
 
     fn mailbox(&self) -> Mailbox<'_> {
-        Mailbox(&self.vm.vcpu)
+        Mailbox { vcpu: &self.vm.vcpu, index: self.vm.index }
     }
 }

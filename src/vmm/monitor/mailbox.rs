@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING};
+use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING, VCPU_STRIDE};
 use hushfire_protocol::mailbox::{CHUNK_SIZE, Incoming, Outgoing};
 use vm_memory::VolatileSlice;
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -12,7 +12,10 @@ use super::{Fault, MonitorVcpu};
 const EXPIRED: usize = offset_of!(Incoming, expired);
 
 #[derive(Clone, Copy)]
-pub struct Mailbox<'a>(pub &'a dyn MonitorVcpu);
+pub struct Mailbox<'a> {
+    pub vcpu: &'a dyn MonitorVcpu,
+    pub index: usize,
+}
 
 impl<'a> Mailbox<'a> {
     pub fn post(self, incoming: &Incoming) -> Result<(), Fault> {
@@ -48,6 +51,7 @@ impl<'a> Mailbox<'a> {
     }
 
     fn slice(self, address: u64, len: usize) -> Result<VolatileSlice<'a>, Fault> {
-        self.0.shared(address, len).ok_or(Fault::Protocol("the mailbox is not shared"))
+        let address = address + self.index as u64 * VCPU_STRIDE;
+        self.vcpu.shared(address, len).ok_or(Fault::Protocol("the mailbox is not shared"))
     }
 }

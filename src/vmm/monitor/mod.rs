@@ -16,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hushfire_protocol::Digest;
 use hushfire_protocol::mailbox::{MAX_MESSAGE_SIZE, Operation};
 use hushfire_sev::RunError;
 
@@ -65,30 +66,54 @@ pub enum Fault {
     Unresponsive(Duration),
 }
 
-/// A VM in which the monitor has booted.
+/// A VM in which the monitor has booted, as one of its vCPUs reaches it.
 pub struct MonitorVm<V = hushfire_sev::Vcpu> {
     vcpu: V,
+    index: usize,
+    has_booted: bool,
     tsc_khz: u64,
-    zygotes: Zygotes,
+    zygotes: Arc<Zygotes>,
+    /// The image that the present request is to load.
+    loading: Option<(Digest, File)>,
     grace: Duration,
     untidy: bool,
     stopped: Option<Arc<Fault>>,
 }
 
 impl<V: MonitorVcpu> MonitorVm<V> {
-    /// Runs a newly launched VM's first vCPU through the verifier, until the monitor is ready.
+    /// Runs a newly launched VM's only vCPU through the verifier, until the monitor is ready.
     pub fn boot(vcpu: V) -> Result<Self, Error> {
-        let tsc_khz = vcpu.tsc_khz().into();
-        let mut vm = Self {
-            vcpu,
-            tsc_khz,
-            zygotes: Zygotes::default(),
-            grace: GRACE,
-            untidy: false,
-            stopped: None,
-        };
-        vm.exchange(None, &[], DEFAULT_TIMEOUT)?;
+        let mut vm = Self::dormant(vcpu, 0, Arc::default());
+        vm.wake()?;
         Ok(vm)
+    }
+
+    /// The same, given all of the VM's vCPUs in order. The others boot at their first request.
+    pub fn boot_several(vcpus: Vec<V>) -> Result<Vec<Self>, Error> {
+        let zygotes = Arc::default();
+        let dormant = |(index, vcpu)| Self::dormant(vcpu, index, Arc::clone(&zygotes));
+        let mut vms: Vec<_> = vcpus.into_iter().enumerate().map(dormant).collect();
+        let count = [vms.len() as u8];
+        match &mut vms[..] {
+            [] => {}
+            [only] => only.wake()?,
+            [first, ..] => drop(first.request(Operation::PrepareVcpus, &count, DEFAULT_TIMEOUT)?),
+        }
+        Ok(vms)
+    }
+
+    fn dormant(vcpu: V, index: usize, zygotes: Arc<Zygotes>) -> Self {
+        let tsc_khz = vcpu.tsc_khz().into();
+        let (has_booted, loading, untidy, stopped) = Default::default();
+        Self { vcpu, index, has_booted, tsc_khz, zygotes, loading, grace: GRACE, untidy, stopped }
+    }
+
+    fn wake(&mut self) -> Result<(), Error> {
+        if !self.has_booted {
+            self.exchange(None, &[], DEFAULT_TIMEOUT)?;
+            self.has_booted = true;
+        }
+        Ok(())
     }
 
     /// Sends a request and gives the reply.
@@ -100,6 +125,7 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         bytes: &[u8],
         timeout: Duration,
     ) -> Result<Vec<u8>, Error> {
+        self.wake()?;
         self.exchange(Some(operation), bytes, timeout)
     }
 
@@ -119,10 +145,11 @@ impl<V: MonitorVcpu> MonitorVm<V> {
 
     fn load_image(&mut self, image: Image, timeout: Duration) -> Result<(), Error> {
         let Image { digest, index, file } = image;
-        let displaced = self.zygotes.replace(digest, Some(file));
+        self.loading = Some((digest, file));
         let loaded = self.request(Operation::LoadZygote, &index, timeout);
-        if loaded.is_err() {
-            self.zygotes.replace(digest, displaced);
+        // Until then the file is this vCPU's alone, so a bad copy displaces no good one.
+        if let Some((digest, file)) = self.loading.take().filter(|_| loaded.is_ok()) {
+            self.zygotes.insert(digest, file);
         }
         loaded.map(drop)
     }

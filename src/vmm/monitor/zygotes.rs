@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::{PoisonError, RwLock};
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::zygote::{Header, Index};
@@ -15,7 +16,7 @@ use crate::input::{FileError, Input};
 
 /// Open images, by their digests.
 #[derive(Default)]
-pub struct Zygotes(BTreeMap<Digest, File>);
+pub struct Zygotes(RwLock<BTreeMap<Digest, File>>);
 
 /// An open image, its digest and its index.
 pub struct Image {
@@ -54,35 +55,36 @@ fn inspect(image: Input, file: File, len: u64) -> Result<Image, FileError> {
 }
 
 impl Zygotes {
-    /// Sets or forgets the file for a digest, and gives the one that it had.
-    pub fn replace(&mut self, digest: Digest, file: Option<File>) -> Option<File> {
-        match file {
-            Some(file) => self.0.insert(digest, file),
-            None => self.0.remove(&digest),
-        }
+    pub fn insert(&self, digest: Digest, file: File) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(digest, file);
     }
 
-    /// Fills `data` from `offset` in an image, and says how many bytes there were.
-    pub fn read(&self, digest: &Digest, offset: u64, mut data: VolatileSlice) -> usize {
-        let Some(file) = self.0.get(digest) else { return 0 };
-        let mut found = 0;
-        while !data.is_empty() {
-            match read_at(file, offset.saturating_add(found as u64), data) {
-                Ok(0) => break,
-                Ok(len) => {
-                    found += len;
-                    let Ok(rest) = data.offset(len) else { break };
-                    data = rest;
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => {
-                    log::warn!("Cannot read the zygote image {}: {error}", hex::encode(digest));
-                    break;
-                }
+    /// As [`read`], from the image with this digest.
+    pub fn read(&self, digest: &Digest, offset: u64, data: VolatileSlice) -> usize {
+        let files = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        files.get(digest).map_or(0, |file| read(file, offset, data))
+    }
+}
+
+/// Fills `data` from `offset` in an image, and says how many bytes there were.
+pub fn read(file: &File, offset: u64, mut data: VolatileSlice) -> usize {
+    let mut found = 0;
+    while !data.is_empty() {
+        match read_at(file, offset.saturating_add(found as u64), data) {
+            Ok(0) => break,
+            Ok(len) => {
+                found += len;
+                let Ok(rest) = data.offset(len) else { break };
+                data = rest;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => {
+                log::warn!("Cannot read a zygote image: {error}");
+                break;
             }
         }
-        found
     }
+    found
 }
 
 /// `pread`, into memory that no Rust reference may point to.

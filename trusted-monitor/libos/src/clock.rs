@@ -18,7 +18,9 @@ impl Clock {
     pub fn begin(&mut self, step: &Step, ticks: u64) {
         // A function's caches and rate limits must see the time between its calls go by.
         let gap = match step.kind {
-            StepKind::Call => step.unix_nanos.saturating_sub(self.unix()),
+            StepKind::Call | StepKind::RawCall | StepKind::ChainCall => {
+                step.unix_nanos.saturating_sub(self.unix())
+            }
             StepKind::Start | StepKind::Load => 0,
         };
         *self = Self {

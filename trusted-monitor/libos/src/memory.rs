@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use hushfire_protocol::PAGE_SIZE;
-use hushfire_protocol::trustlet::{Call, READ, WRITE, ZEROS};
+use hushfire_protocol::trustlet::{Call, OBJECTS, READ, WRITE, ZEROS};
 use rangemap::RangeMap;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -202,6 +202,10 @@ impl Memory {
 
     fn check(&self, mut address: u64, len: u64, allows: impl Fn(u64) -> bool) -> Result<()> {
         let end = address.checked_add(len).ok_or(Errno::EFAULT)?;
+        // Only the monitor knows what is there. A wrong address ends the trustlet.
+        if OBJECTS.contains(&address) && end <= OBJECTS.end {
+            return Ok(());
+        }
         while address < end {
             match self.regions.get_key_value(&address) {
                 Some((range, region)) if allows(region.permissions) => address = range.end,

@@ -10,6 +10,9 @@
 //! ```
 //!
 //! The call returns the input's length. An input that did not fit is fetched with `read`.
+//!
+//! An `mmap` with the flag [`MAP_OBJECTS`] gives the address of the window that holds a call's data
+//! objects. `ftruncate` on the channel creates one of that length, after the last.
 
 use alloc::collections::BTreeSet;
 use alloc::format;
@@ -24,6 +27,9 @@ use crate::{Errno, Machine, Process, Result, Sysno};
 
 /// Above every real descriptor, so that a function cannot close it by accident.
 pub const CHANNEL: u64 = 1 << 30;
+
+/// A flag that Linux does not use.
+pub const MAP_OBJECTS: u32 = 0x200;
 
 const CUT_SHORT: &[u8] = b"\nhushfire: the log is full, and the rest is dropped\n";
 
@@ -73,6 +79,7 @@ impl Process {
         }
         let outcome = match self.memory.bytes_mut(inbox.address, inbox.len)?[0] {
             0 => Outcome::Success,
+            raw if raw == Outcome::RawSuccess as u8 => Outcome::RawSuccess,
             _ => Outcome::Failure,
         };
         if output.len > MAX_DATA_SIZE as u64 {
@@ -108,6 +115,11 @@ impl Process {
             self.memory.machine.copy_input(start..self.input_read, address);
         }
         Ok(len)
+    }
+
+    /// `ftruncate` on the channel.
+    pub(crate) fn create_object(&mut self, len: u64) -> Result {
+        self.memory.machine.call(Call::Create, [len, 0, 0, 0]).then_some(0).ok_or(Errno::EINVAL)
     }
 
     /// Fails a call that the library OS lacks, and names it in the log the first time.

@@ -13,6 +13,15 @@ pub enum Abort {
     /// Memory ran out.
     #[error("{}", OutOfMemory)]
     Memory,
+    /// It took more than this many mebibytes.
+    #[error("it ran out of memory: the deployment allows it {0} MiB")]
+    Limit(u32),
+    /// A stage's inputs do not fit in a step.
+    #[error("its inputs together are larger than 256 MiB: hand large data over as objects")]
+    Inputs,
+    /// A chain's progress does not fit in a message.
+    #[error("the chain has to cross to another node, with more than the limit of 256 MiB")]
+    Crossing,
     /// The host gave wrong bytes for this block of the zygote image.
     #[error("block {0} of the zygote image is missing or does not match its hash")]
     Block(usize),

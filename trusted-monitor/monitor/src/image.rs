@@ -1,12 +1,12 @@
 //! A zygote image: blocks fetched from the host on first use, checked, and shared from then on.
 
 use alloc::vec::Vec;
-use core::cell::OnceCell;
 
 use hushfire_protocol::layout::MAILBOX_DATA;
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
 use hushfire_protocol::{Digest, PAGE_SIZE};
 use sha2::{Digest as _, Sha256};
+use spin::Once;
 
 use crate::ending::Abort;
 use crate::memory::{self, OutOfMemory, Page, SharedPage};
@@ -18,7 +18,7 @@ const READ_AHEAD: usize = 4;
 
 struct Block {
     hash: Digest,
-    pages: OnceCell<Vec<SharedPage>>,
+    pages: Once<Vec<SharedPage>>,
 }
 
 /// The contents of one image.
@@ -32,7 +32,7 @@ impl Image {
     /// An image of which nothing is fetched yet.
     pub fn new(index: &Index) -> Result<Self, OutOfMemory> {
         let mut blocks = memory::with_capacity(index.hashes.len())?;
-        blocks.extend(index.hashes.iter().map(|&hash| Block { hash, pages: OnceCell::new() }));
+        blocks.extend(index.hashes.iter().map(|&hash| Block { hash, pages: Once::new() }));
         Ok(Self { digest: index.digest(), header: index.header, blocks })
     }
 
@@ -78,7 +78,7 @@ impl Image {
             if hasher.finalize() != block.hash {
                 return Err(Abort::Block(number));
             }
-            block.pages.get_or_init(|| pages);
+            block.pages.call_once(|| pages);
         }
         Ok(())
     }

@@ -1,23 +1,28 @@
 //! The trusted monitor: it forks trustlets from zygotes, runs sealed calls and signs their receipts.
 //!
 //! This library is all of its logic, in safe Rust over a [`Machine`]; the binary supplies the real
-//! one. To follow a call, read [`service`], then `function`, [`trustlet`] and [`memory`].
+//! one. To follow a call, read [`service`], then `call`, `function`, [`trustlet`] and [`memory`].
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod call;
+mod chain;
 mod ending;
 mod function;
 mod ghcb;
+mod idle;
 mod image;
 mod machine;
 mod mailbox;
 pub mod memory;
 #[cfg(test)]
 mod mock;
+mod refusal;
 mod report;
 pub mod service;
 pub mod trustlet;
+mod verdict;
 
 pub use machine::Machine;

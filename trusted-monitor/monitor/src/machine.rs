@@ -2,10 +2,11 @@
 
 use rand_core::CryptoRng;
 
-use crate::memory::PageTables;
+use crate::memory::{OutOfMemory, PageTables};
+use crate::service::Monitor;
 use crate::trustlet::Registers;
 
-/// The processor, the nucleus and the shared window.
+/// One vCPU, the nucleus and the shared window.
 pub trait Machine: CryptoRng {
     /// Runs a trustlet until it traps. Returns the address of an access that faulted, if one did.
     ///
@@ -13,7 +14,10 @@ pub trait Machine: CryptoRng {
     fn run(&mut self, tables: &mut PageTables, registers: &mut Registers) -> Option<u64>;
 
     /// Page tables that map nothing but the nucleus.
-    fn empty_tables(&self) -> Result<PageTables, crate::memory::OutOfMemory>;
+    fn empty_tables(&self) -> Result<PageTables, OutOfMemory>;
+
+    /// Lets every vCPU with an index below `count` serve `monitor`, once the host runs it.
+    fn prepare_vcpus(&self, count: usize, monitor: &'static Monitor) -> Result<(), OutOfMemory>;
 
     /// Whether there is memory left for one more request.
     fn has_room(&self) -> bool;
@@ -21,10 +25,11 @@ pub trait Machine: CryptoRng {
     /// Whether the CPUID page lists the SHA extensions.
     fn has_sha(&self) -> bool;
 
-    /// Copies from the shared window, reading each byte once.
+    /// Copies from this vCPU's part of the shared window, given the first vCPU's address for it.
+    /// It reads each byte once.
     fn read_shared(&self, address: u64, bytes: &mut [u8]);
 
-    /// Copies to the shared window.
+    /// Copies to that part.
     fn write_shared(&mut self, address: u64, bytes: &[u8]);
 
     /// Hands the GHCB to the host, and returns when the host runs this vCPU again.

@@ -4,6 +4,8 @@
 #![no_std]
 #![no_main]
 
+extern crate alloc;
+
 mod bare;
 
 use hushfire_freestanding as _;
@@ -25,11 +27,11 @@ core::arch::global_asm!(
 
 extern "sysv64" fn main() -> ! {
     // SAFETY: this runs once, straight after the unpacker.
-    let bare::Booted { machine, c_bit, vmpck, libos } = unsafe { bare::boot() };
+    let bare::Booted { mut machine, c_bit, vmpck, libos } = unsafe { bare::boot() };
     // The C-bit is measured, so the host cannot choose the realm without changing the digest.
     let realm = if c_bit == 1 << SIMULATED_C_BIT { Realm::Simulated } else { Realm::Real };
-    match Monitor::attest(machine, realm, &vmpck, libos) {
-        Ok(monitor) => monitor.serve(),
+    match Monitor::attest(&mut machine, realm, &vmpck, libos) {
+        Ok(monitor) => monitor.serve(machine),
         Err(stop) => bare::stop(stop),
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
-use alloc::rc::Rc;
+use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::convert::Infallible;
@@ -17,6 +17,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use crate::Machine;
 use crate::image::Image;
 use crate::memory::{AddressSpace, OutOfMemory, PageTables};
+use crate::service::Monitor;
 use crate::trustlet::Registers;
 
 pub const IMAGE_BLOCKS: usize = 8;
@@ -59,7 +60,7 @@ impl Mock {
         let hashes: Vec<_> =
             self.contents.chunks(BLOCK_SIZE).map(|block| Sha256::digest(block).into()).collect();
         let image = Image::new(&Index { header: header(), hashes: &hashes }).unwrap();
-        AddressSpace::new(self.empty_tables().unwrap(), Rc::new(image))
+        AddressSpace::new(self.empty_tables().unwrap(), Arc::new(image))
     }
 }
 
@@ -74,6 +75,10 @@ impl Machine for Mock {
 
     fn empty_tables(&self) -> Result<PageTables, OutOfMemory> {
         PageTables::new(1 << 51, 511, 0)
+    }
+
+    fn prepare_vcpus(&self, _: usize, _: &'static Monitor) -> Result<(), OutOfMemory> {
+        unreachable!("the mock has one processor")
     }
 
     fn has_room(&self) -> bool {

@@ -9,8 +9,12 @@
 use hushfire_protocol::layout::MONITOR_LOAD_ADDRESS;
 use hushfire_protocol::layout::segment::{USER_CODE, USER_DATA};
 
-/// The physical address of the [`Exchange`]. The nucleus's code and its IDT are the pages before.
+/// The physical address of the first vCPU's [`Exchange`]. The nucleus's code and its IDT are the pages before.
 pub const EXCHANGE: u64 = MONITOR_LOAD_ADDRESS + 0x2000;
+/// The CR3 of each further vCPU, by its index, or zero while it has to wait.
+///
+/// Those tables map an exchange of the vCPU's own, at the same virtual address as any other's.
+pub const VCPU_ROOTS: u64 = EXCHANGE + 0x800;
 /// The physical address of the three tables that map the nucleus, starting with their PDPT.
 pub const TABLES: u64 = EXCHANGE + 0x1000;
 /// The PML4 entry that points at [`TABLES`] in every address space.

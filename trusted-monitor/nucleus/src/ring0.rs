@@ -7,7 +7,9 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
-use hushfire_nucleus::{EXCHANGE, Exchange, MONITOR, NO_FAULT, ROOT_INDEX, TABLES, call};
+use hushfire_nucleus::{
+    EXCHANGE, Exchange, MONITOR, NO_FAULT, ROOT_INDEX, TABLES, VCPU_ROOTS, call,
+};
 use hushfire_protocol::layout::{self, pte, segment};
 use hushfire_protocol::stop::Stop;
 use hushfire_protocol::{descriptors, ghcb, terminate, trustlet, validate_loop};
@@ -117,27 +119,6 @@ terminate:
     .org 0x200
     .globl _start
 _start:
-    // Register the GHCB, then leave its address in the MSR for good. That is inert when a trustlet
-    // executes VMGEXIT, because the monitor leaves no field of the GHCB marked valid.
-    mov ecx, {ghcb_msr}
-    mov eax, {ghcb} | {register}
-    xor edx, edx
-    wrmsr
-    rep vmmcall
-    rdmsr
-    xor eax, {ghcb} | {registered}
-    or eax, edx
-    mov edi, {stop_ghcb}
-    jnz terminate
-    mov eax, {ghcb}
-    wrmsr
-
-    // Software KVM jumps to LSTAR itself, in ring 3, where hardware raises #UD.
-    mov ecx, {lstar}
-    mov edx, {libos} >> 32
-    xor eax, eax
-    wrmsr
-
     // Give the tables their C-bit, and hang them in the verifier's identity map.
     mov rbx, [{boot_table}]
     shr rbx, 32
@@ -148,17 +129,63 @@ _start:
     or [{tables} + 0x2014], ebx
     mov dword ptr [{root_entry}], {tables} | {table}
     mov [{root_entry} + 4], ebx
+
+    mov dword ptr [{exchange}], offset {unpack}
+    mov rbx, cr3
+    mov dword ptr [{start_words} + 8], offset join
+    mov [{start_words}], rbx
+    xor esi, esi
+    jmp set_up
+
+    // Any other vCPU, with its measured index in EDX.
+join:
+    mov esi, edx
+    cmp esi, {max_vcpus}
+    jae 2f
+    mov rbx, [{vcpu_roots} + rsi * 8]
+    test rbx, rbx
+    jnz set_up
+2:  hlt
+    jmp join
+
+    // Register the GHCB, then leave its address in the MSR for good. That is inert when a trustlet
+    // executes VMGEXIT, because the monitor leaves no field of the GHCB marked valid.
+set_up:
+    imul ebp, esi, {vcpu_stride}
+    add ebp, {ghcb}
+    mov ecx, {ghcb_msr}
+    lea eax, [rbp + {register}]
+    xor edx, edx
+    wrmsr
+    rep vmmcall
+    rdmsr
+    xor eax, ebp
+    xor eax, {registered}
+    or eax, edx
+    mov edi, {stop_ghcb}
+    jnz terminate
+    mov eax, ebp
+    wrmsr
+
+    // Software KVM jumps to LSTAR itself, in ring 3, where hardware raises #UD.
+    mov ecx, {lstar}
+    mov edx, {libos} >> 32
+    xor eax, eax
+    wrmsr
     mov rax, {high} + {start_high}
     jmp rax
 
     .org {start_high}
+    mov cr3, rbx
     mov rax, {cr4}
     mov cr4, rax
     lgdt [rip + gdt_pointer]
+    // A copy of the first vCPU's descriptor is marked as busy.
+    mov byte ptr [rip + gdt + {task} + 5], 0x89
     mov ax, {task}
     ltr ax
     mov rsp, {to_monitor}
-    mov dword ptr [rsp], offset {unpack}
+    mov edi, esi
     lidt [rip + idt_pointer]
     iretq
 
@@ -205,7 +232,12 @@ tss:
     .popsection
     "#,
     high = const HIGH,
-    start_high = const 0x300,
+    start_high = const 0x340,
+    exchange = const EXCHANGE,
+    start_words = const layout::START_WORDS,
+    vcpu_roots = const VCPU_ROOTS,
+    max_vcpus = const layout::MAX_VCPUS,
+    vcpu_stride = const layout::VCPU_STRIDE,
     load = const layout::MONITOR_LOAD_ADDRESS,
     tables = const TABLES,
     boot_table = const layout::BOOT_TABLE,

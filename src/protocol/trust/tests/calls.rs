@@ -5,18 +5,18 @@ use crate::trustlet::{MAX_DATA_SIZE, MAX_LOG_SIZE};
 
 #[test]
 fn a_call_makes_the_round_trip_unseen() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     for status in [Status::Succeeded, Status::Failed, Status::Crashed, Status::Aborted] {
         let (message, pending) = provider.call();
-        let sealed = echo(&mut gate, &message, status).unwrap();
-        assert!(!contains(&message, REQUEST.input) && !contains(&sealed, REQUEST.input));
+        let sealed = echo(&gate, &message, status).unwrap();
+        assert!(!contains(&message, INPUT) && !contains(&sealed, INPUT));
 
         let reply = pending.open(sealed, &monitor).unwrap();
         assert_eq!(reply.status(), status);
-        assert_eq!((reply.output(), reply.log()), (REQUEST.input, &b"a log"[..]));
+        assert_eq!((reply.output(), reply.log()), (INPUT, &b"a log"[..]));
         let (receipt, salts) = (reply.receipt(), reply.salts());
-        assert_eq!(receipt.subject.input, salts.input(REQUEST.input));
-        assert_eq!(receipt.output, salts.output(REQUEST.input));
+        assert_eq!(receipt.subject.input, salts.input(INPUT));
+        assert_eq!(receipt.output, salts.output(INPUT));
         assert_eq!((receipt.subject.unix_nanos, receipt.subject.history), (2_000, None));
         assert!(!contains(reply.signed_receipt(), &salts.input));
     }
@@ -24,45 +24,51 @@ fn a_call_makes_the_round_trip_unseen() {
 
 #[test]
 fn a_reply_fits_the_buffer_reserved_for_it() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     for len in [0, 1, 1 << 16] {
         let (mut message, pending) = provider.call();
-        let ticket = gate.open_call(&mut message).unwrap().ticket;
-        let draft = Draft::new(len, len).unwrap();
-        let output = draft.output().as_ptr();
-        let sealed = gate.seal_reply(ticket, Status::Succeeded, draft, &mut rng());
+        let ticket = gate.open_call(&mut message).unwrap().0.ticket;
+        let draft = Draft::new(Encoding::Json, len, len).unwrap();
+        let output = draft.output().bytes.as_ptr();
+        let sealed = gate.seal_reply(ticket, (Status::Succeeded, draft), None, &mut rng());
         assert!(sealed.capacity() < sealed.len() + 512, "it grew");
         assert_eq!(pending.open(sealed, &monitor).unwrap().output().as_ptr(), output);
     }
-    assert!(matches!(Draft::new(MAX_DATA_SIZE + 1, 0), Err(TrustError::TooLarge("output", _))));
-    assert!(matches!(Draft::new(0, MAX_LOG_SIZE + 1), Err(TrustError::TooLarge("log", _))));
+    assert!(matches!(
+        Draft::new(Encoding::Json, MAX_DATA_SIZE + 1, 0),
+        Err(TrustError::TooLarge("output", _))
+    ));
+    assert!(matches!(
+        Draft::new(Encoding::Json, 0, MAX_LOG_SIZE + 1),
+        Err(TrustError::TooLarge("log", _))
+    ));
 }
 
 #[test]
 fn damaged_calls_and_replies_are_refused() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (message, pending) = provider.call();
     for mut message in damaged(&message) {
         assert!(gate.open_call(&mut message).is_err());
     }
-    for reply in damaged(&echo(&mut gate, &message, Status::Succeeded).unwrap()) {
+    for reply in damaged(&echo(&gate, &message, Status::Succeeded).unwrap()) {
         assert!(pending.open(reply, &monitor).is_err());
     }
 }
 
 #[test]
 fn a_swapped_reply_is_refused() {
-    let (mut gate, monitor, provider) = deployed();
-    let other = echo(&mut gate, &provider.call().0, Status::Succeeded).unwrap();
+    let (gate, monitor, provider) = deployed();
+    let other = echo(&gate, &provider.call().0, Status::Succeeded).unwrap();
     let result = provider.call().1.open(other, &monitor);
     assert_eq!(result.err(), Some(TrustError::Unsealing("sealed reply")));
 }
 
 #[test]
 fn a_replayed_call_gets_a_reply_under_another_key() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (message, pending) = provider.call();
-    let [first, second] = [(); 2].map(|()| echo(&mut gate, &message, Status::Succeeded).unwrap());
+    let [first, second] = [(); 2].map(|()| echo(&gate, &message, Status::Succeeded).unwrap());
     // The plaintexts are equal, so one key would make the ciphertexts equal.
     assert!(!contains(&first, second.last_chunk::<64>().unwrap().first_chunk::<16>().unwrap()));
     let [first, second] = [first, second].map(|reply| pending.open(reply, &monitor).unwrap());
@@ -72,29 +78,30 @@ fn a_replayed_call_gets_a_reply_under_another_key() {
 /// The provider has the function key, so it can open a call and seal a reply. It cannot sign.
 #[test]
 fn a_provider_cannot_forge_a_receipt() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (message, pending) = provider.call();
-    let (mut forger, forgers_view) = boot(Realm::Real);
+    let (forger, forgers_view) = boot(Realm::Real);
     forger.deploy(&mut provider.sealed_for(&forgers_view)).unwrap();
-    let forged = echo(&mut forger, &message, Status::Succeeded).unwrap();
+    let forged = echo(&forger, &message, Status::Succeeded).unwrap();
     assert_eq!(pending.open(forged, &monitor).err(), Some(TrustError::Signature("receipt")));
 
-    let genuine = pending.open(echo(&mut gate, &message, Status::Succeeded).unwrap(), &monitor);
+    let genuine = pending.open(echo(&gate, &message, Status::Succeeded).unwrap(), &monitor);
     let receipt = genuine.unwrap().signed_receipt().to_vec();
     let open = |output, receipt: &[u8]| {
         pending.open(draft(output, b"").seal(receipt, &pending.reply_key, &mut rng()), &monitor)
     };
-    assert!(open(REQUEST.input, &receipt).is_ok());
+    assert!(open(INPUT, &receipt).is_ok());
     assert_eq!(open(b"another output", &receipt).err(), Some(TrustError::Mismatch("output")));
     for receipt in damaged(&receipt) {
-        assert!(open(REQUEST.input, &receipt).is_err());
+        assert!(open(INPUT, &receipt).is_err());
     }
 }
 
 #[test]
 fn every_field_of_a_receipt_is_checked() {
-    let (mut gate, mut monitor, provider) = deployed();
-    let changes: [fn(&mut Subject); 7] = [
+    let (gate, mut monitor, provider) = deployed();
+    let changes: [fn(&mut Subject); 8] = [
+        |it| it.encoding = Encoding::Raw,
         |it| it.target.deployment[0] ^= 1,
         |it| it.target.zygote[0] ^= 1,
         |it| it.target.function[0] ^= 1,
@@ -106,22 +113,22 @@ fn every_field_of_a_receipt_is_checked() {
     for change in changes {
         let (message, mut pending) = provider.call();
         change(&mut pending.subject);
-        let result = pending.open(echo(&mut gate, &message, Status::Succeeded).unwrap(), &monitor);
+        let result = pending.open(echo(&gate, &message, Status::Succeeded).unwrap(), &monitor);
         assert!(matches!(result, Err(TrustError::Mismatch(_))));
     }
     monitor.report[0] ^= 1;
     let (message, pending) = provider.call();
-    let result = pending.open(echo(&mut gate, &message, Status::Succeeded).unwrap(), &monitor);
+    let result = pending.open(echo(&gate, &message, Status::Succeeded).unwrap(), &monitor);
     assert_eq!(result.err(), Some(TrustError::Mismatch("report")));
 }
 
 #[test]
 fn a_stored_call_opens_its_reply() {
-    let (mut gate, _, provider) = deployed();
+    let (gate, _, provider) = deployed();
     let (message, pending) = provider.call();
     let stored = pending.store(Evidence::parse(&gate.evidence()).unwrap());
     let (pending, evidence) = Pending::load(&stored).unwrap();
     let monitor = Monitor::assume_attested(&evidence).unwrap();
-    let reply = pending.open(echo(&mut gate, &message, Status::Succeeded).unwrap(), &monitor);
-    assert_eq!(reply.unwrap().output(), REQUEST.input);
+    let reply = pending.open(echo(&gate, &message, Status::Succeeded).unwrap(), &monitor);
+    assert_eq!(reply.unwrap().output(), INPUT);
 }

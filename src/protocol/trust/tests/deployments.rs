@@ -16,7 +16,7 @@ fn a_listed_function_reaches_the_monitor_unseen() {
 
 #[test]
 fn damaged_deployments_and_functions_are_refused() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     for mut message in damaged(&provider.sealed_for(&monitor)) {
         assert!(gate.deploy(&mut message).is_err());
     }
@@ -46,10 +46,10 @@ fn the_same_code_never_has_the_same_digest() {
 
 #[test]
 fn another_provider_cannot_take_over_a_name() {
-    let (mut gate, monitor, impostor) = deployed();
+    let (gate, monitor, impostor) = deployed();
     let provider = Provider::new(Realm::Real);
     let (message, pending) = provider.call();
-    assert_eq!(echo(&mut gate, &message, Status::Succeeded), Err(TrustError::UnknownDeployment));
+    assert_eq!(echo(&gate, &message, Status::Succeeded), Err(TrustError::UnknownDeployment));
 
     // Copying the public key does not help: the monitor wants the private one.
     let policy =
@@ -61,7 +61,7 @@ fn another_provider_cannot_take_over_a_name() {
     // Nor does deploying after the real one.
     gate.deploy(&mut provider.sealed_for(&monitor)).unwrap();
     gate.deploy(&mut impostor.sealed_for(&monitor)).unwrap();
-    let reply = pending.open(echo(&mut gate, &message, Status::Succeeded).unwrap(), &monitor);
+    let reply = pending.open(echo(&gate, &message, Status::Succeeded).unwrap(), &monitor);
     assert_eq!(reply.unwrap().receipt().subject.target.deployment, *provider.deployment.hash());
 }
 
@@ -78,7 +78,7 @@ fn realms_do_not_mix() {
         let refusal = |other| Some(TrustError::Realm { deployment: realm, other, found });
         let (ours, theirs) = (Provider::new(realm), Provider::new(found));
         let seal = |key, monitor: &Monitor| ours.deployment.seal(key, monitor, &mut rng()).err();
-        let (mut gate, mut monitor) = boot(found);
+        let (gate, mut monitor) = boot(found);
         assert_eq!(seal(&ours.function_key, &monitor), refusal("monitor"));
         assert_eq!(seal(&theirs.function_key, &boot(realm).1), refusal("function key"));
         let policy = ours.deployment.policy().clone();
@@ -105,8 +105,8 @@ fn a_policy_has_to_be_consistent_and_small() {
 
 #[test]
 fn a_monitor_holds_a_bounded_number_of_deployments() {
-    let (mut gate, monitor, first) = deployed();
-    let mut deploy = |provider: &Provider| gate.deploy(&mut provider.sealed_for(&monitor));
+    let (gate, monitor, first) = deployed();
+    let deploy = |provider: &Provider| gate.deploy(&mut provider.sealed_for(&monitor));
     (1..MAX_DEPLOYMENTS).for_each(|_| deploy(&Provider::new(Realm::Real)).unwrap());
     assert!(matches!(deploy(&Provider::new(Realm::Real)), Err(TrustError::Full(..))));
     assert_eq!(deploy(&first), Ok(()));

@@ -2,6 +2,7 @@
 
 mod broker;
 mod calls;
+mod chains;
 mod deployments;
 mod sessions;
 
@@ -17,7 +18,11 @@ use crate::guest_message::REPORT_SIZE;
 
 const ZYGOTE: Digest = [7; 32];
 const SOURCE: &[u8] = b"def handler(event): return event";
-const REQUEST: Request = Request { input: b"a private input", unix_nanos: 2_000 };
+const INPUT: &[u8] = b"a private input";
+const REQUEST: Request = Request { input: Payload::json(INPUT), unix_nanos: 2_000 };
+
+/// A session's state counts its calls.
+type Gate = super::Gate<u32>;
 
 fn rng() -> UnwrapErr<SysRng> {
     UnwrapErr(SysRng)
@@ -55,6 +60,8 @@ impl Provider {
             function_key: function_key.public(),
             zygotes: vec![ZYGOTE],
             functions: vec![function.listing(ZYGOTE)],
+            chains: Vec::new(),
+            limits: Limits::default(),
             releases: vec![release_digest(b"verifier", b"monitor")],
             tcb_floor: TcbFloor::default(),
         };
@@ -71,24 +78,25 @@ impl Provider {
 }
 
 fn deployed() -> (Gate, Monitor, Provider) {
-    let (mut gate, monitor) = boot(Realm::Real);
+    let (gate, monitor) = boot(Realm::Real);
     let provider = Provider::new(Realm::Real);
     gate.deploy(&mut provider.sealed_for(&monitor)).unwrap();
     (gate, monitor, provider)
 }
 
 fn draft(output: &[u8], log: &[u8]) -> Draft {
-    let mut draft = Draft::new(output.len(), log.len()).unwrap();
+    let mut draft = Draft::new(Encoding::Json, output.len(), log.len()).unwrap();
     draft.parts_mut().0.copy_from_slice(output);
     draft.parts_mut().1.copy_from_slice(log);
     draft
 }
 
 /// Answers a call with its own input.
-fn echo(gate: &mut Gate, message: &[u8], status: Status) -> Result<Vec<u8>> {
+fn echo(gate: &Gate, message: &[u8], status: Status) -> Result<Vec<u8>> {
     let mut message = message.to_vec();
-    let call = gate.open_call(&mut message)?;
-    Ok(gate.seal_reply(call.ticket, status, draft(call.request.input, b"a log"), &mut rng()))
+    let (call, calls) = gate.open_call(&mut message)?;
+    let (draft, calls) = (draft(call.input, b"a log"), calls.unwrap_or(0) + 1);
+    Ok(gate.seal_reply(call.ticket, (status, draft), Some(calls), &mut rng()))
 }
 
 /// `message` with each byte changed, cut at each length, and with a byte added.

@@ -7,7 +7,7 @@ fn start(provider: &Provider, monitor: &Monitor) -> (Vec<u8>, Handshake) {
 }
 
 fn opened() -> (Gate, Monitor, Session) {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (hello, handshake) = start(&provider, &monitor);
     let welcome = gate.open_session(&hello, &mut rng()).unwrap();
     let session = handshake.finish(&welcome, &monitor).unwrap();
@@ -16,14 +16,14 @@ fn opened() -> (Gate, Monitor, Session) {
 
 #[test]
 fn each_receipt_chains_over_the_one_before() {
-    let (mut gate, monitor, mut session) = opened();
+    let (gate, monitor, mut session) = opened();
     let mut last: Option<Receipt> = None;
     for status in [Status::Succeeded, Status::Failed, Status::Succeeded] {
         let (message, pending) = session.seal(&REQUEST, &mut rng()).unwrap();
-        assert!(!contains(&message, REQUEST.input));
-        let sealed = echo(&mut gate, &message, status).unwrap();
+        assert!(!contains(&message, INPUT));
+        let sealed = echo(&gate, &message, status).unwrap();
         let (reply, next) = pending.open(sealed, &monitor).unwrap();
-        assert_eq!(reply.output(), REQUEST.input);
+        assert_eq!(reply.output(), INPUT);
         let history = reply.receipt().subject.history.unwrap();
         if let Some(last) = last {
             assert_eq!(history, wire::hash("session history", &last, &[]));
@@ -34,60 +34,93 @@ fn each_receipt_chains_over_the_one_before() {
 
 #[test]
 fn a_call_runs_at_most_once() {
-    let (mut gate, _, session) = opened();
+    let (gate, _, session) = opened();
     let (message, _) = session.seal(&REQUEST, &mut rng()).unwrap();
-    echo(&mut gate, &message, Status::Succeeded).unwrap();
-    let replayed = echo(&mut gate, &message, Status::Succeeded);
+    echo(&gate, &message, Status::Succeeded).unwrap();
+    let replayed = echo(&gate, &message, Status::Succeeded);
     assert_eq!(replayed, Err(TrustError::OutOfTurn { expected: 1, found: 0 }));
+}
+
+/// Two vCPUs can both decrypt one call, and the slower can find the session back in its table.
+#[test]
+fn a_call_runs_once_however_many_vcpus_race_for_it() {
+    extern crate std;
+
+    let (gate, monitor, mut session) = opened();
+    let input = vec![0; 1 << 16];
+    for _ in 0..50 {
+        let request = Request { input: Payload::raw(&input), ..REQUEST };
+        let (message, pending) = session.seal(&request, &mut rng()).unwrap();
+        let mut replies: Vec<_> = std::thread::scope(|scope| {
+            let run = || echo(&gate, &message, Status::Succeeded).ok();
+            let racers = [(); 4].map(|()| scope.spawn(run));
+            racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
+        });
+        assert_eq!(replies.len(), 1);
+        session = pending.open(replies.remove(0), &monitor).unwrap().1.unwrap();
+    }
+    assert_eq!(gate.close_session(&session.id()), Ok(Some(50)));
+}
+
+#[test]
+fn a_withdrawal_ends_sessions_and_calls() {
+    let (gate, monitor, provider) = deployed();
+    let (hello, handshake) = start(&provider, &monitor);
+    let welcome = gate.open_session(&hello, &mut rng()).unwrap();
+    let session = handshake.finish(&welcome, &monitor).unwrap();
+    gate.withdraw(provider.deployment.hash()).unwrap();
+    assert_eq!(gate.close_session(&session.id()), Err(TrustError::UnknownSession));
+    let refused = echo(&gate, &provider.call().0, Status::Succeeded);
+    assert_eq!(refused, Err(TrustError::UnknownDeployment));
 }
 
 #[test]
 fn a_call_that_was_never_answered_does_not_run_again() {
-    let (mut gate, _, session) = opened();
+    let (gate, _, session) = opened();
     let (message, _) = session.seal(&REQUEST, &mut rng()).unwrap();
     drop(gate.open_call(&mut message.clone()).unwrap());
-    assert_eq!(echo(&mut gate, &message, Status::Succeeded), Err(TrustError::UnknownSession));
+    assert_eq!(echo(&gate, &message, Status::Succeeded), Err(TrustError::UnknownSession));
 }
 
 #[test]
 fn a_replayed_hello_does_not_revive_a_session() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (hello, handshake) = start(&provider, &monitor);
     let welcome = gate.open_session(&hello, &mut rng()).unwrap();
     let session = handshake.finish(&welcome, &monitor).unwrap();
-    assert_eq!(gate.close_session(&session.id()), Ok(session.id()));
+    assert_eq!(gate.close_session(&session.id()), Ok(None));
     gate.open_session(&hello, &mut rng()).unwrap();
     let (message, _) = session.seal(&REQUEST, &mut rng()).unwrap();
-    assert_eq!(echo(&mut gate, &message, Status::Succeeded), Err(TrustError::UnknownSession));
+    assert_eq!(echo(&gate, &message, Status::Succeeded), Err(TrustError::UnknownSession));
 }
 
 #[test]
 fn a_crash_or_an_abort_ends_the_session_at_both_ends() {
     for status in [Status::Crashed, Status::Aborted] {
-        let (mut gate, monitor, session) = opened();
+        let (gate, monitor, session) = opened();
         let id = session.id();
         let (message, pending) = session.seal(&REQUEST, &mut rng()).unwrap();
-        let sealed = echo(&mut gate, &message, status).unwrap();
+        let sealed = echo(&gate, &message, status).unwrap();
         assert!(pending.open(sealed, &monitor).unwrap().1.is_none());
-        assert!(!gate.has_session(&id));
+        assert_eq!(gate.close_session(&id), Err(TrustError::UnknownSession));
     }
 }
 
 #[test]
 fn damaged_calls_are_refused_and_leave_the_session_open() {
-    let (mut gate, monitor, session) = opened();
+    let (gate, monitor, session) = opened();
     let (message, pending) = session.seal(&REQUEST, &mut rng()).unwrap();
     for mut message in damaged(&message) {
         assert!(gate.open_call(&mut message).is_err());
     }
-    let sealed = echo(&mut gate, &message, Status::Succeeded).unwrap();
+    let sealed = echo(&gate, &message, Status::Succeeded).unwrap();
     assert!(pending.open(sealed, &monitor).is_ok());
 }
 
 #[test]
 fn a_handshake_is_bound_to_its_hello_and_its_monitor() {
-    let (mut gate, monitor, provider) = deployed();
-    let (mut other_gate, other_monitor) = boot(Realm::Real);
+    let (gate, monitor, provider) = deployed();
+    let (other_gate, other_monitor) = boot(Realm::Real);
     other_gate.deploy(&mut provider.sealed_for(&other_monitor)).unwrap();
 
     let (hello, handshake) = start(&provider, &monitor);
@@ -103,7 +136,7 @@ fn a_handshake_is_bound_to_its_hello_and_its_monitor() {
 
 #[test]
 fn a_changed_byte_spoils_a_handshake() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (hello, _) = start(&provider, &monitor);
     let welcome = gate.open_session(&hello, &mut rng()).unwrap();
     for at in 0..hello.len() + welcome.len() {
@@ -119,7 +152,7 @@ fn a_changed_byte_spoils_a_handshake() {
 
 #[test]
 fn a_key_of_small_order_is_refused() {
-    let (mut gate, monitor, provider) = deployed();
+    let (gate, monitor, provider) = deployed();
     let (mut hello, _) = start(&provider, &monitor);
     *hello.last_chunk_mut().unwrap() = [0; 32];
     assert_eq!(gate.open_session(&hello, &mut rng()), Err(TrustError::BadKey));

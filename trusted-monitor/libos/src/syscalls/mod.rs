@@ -16,6 +16,7 @@ mod time;
 use alloc::format;
 use core::mem;
 
+use hushfire_protocol::trustlet::OBJECTS;
 use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, O_CREAT, O_TRUNC,
     O_WRONLY,
@@ -24,7 +25,7 @@ use linux_raw_sys::general::{
 use self::open::Path;
 use self::poll::milliseconds;
 use crate::abi::{Buffer, Timespec, Timeval, USER_ID};
-use crate::step::CHANNEL;
+use crate::step::{CHANNEL, MAP_OBJECTS};
 use crate::{Context, Errno, Process, Registers, Result, Sysno};
 
 impl Process {
@@ -44,6 +45,8 @@ impl Process {
         match call {
             readv if a == CHANNEL => self.exchange(b, c),
             read if a == CHANNEL => self.read_input(b, c),
+            ftruncate if a == CHANNEL => self.create_object(b),
+            mmap if d as u32 & MAP_OBJECTS != 0 => Ok(OBJECTS.start),
 
             read => self.read(a, buffer, None),
             pread64 => self.read(a, buffer, Some(d)),

@@ -74,11 +74,15 @@ pub unsafe fn boot() -> Booted {
     let nucleus_entry = identity::nucleus_entry(c_bit);
     // SAFETY: `tables` is RAM that lies above all that the verifier validated, and below the
     // frontier, so this is its only validation and its only use. The new map covers the frontier.
-    unsafe {
+    let identity_root = unsafe {
         nucleus::validate(tables.clone());
         let image_end_address = libos.as_ptr_range().end as u64;
-        nucleus::switch_to(identity::build(tables, c_bit, image_end_address, &frontier));
+        let root = identity::build(tables, c_bit, image_end_address, &frontier);
+        nucleus::switch_to(root);
         heap::start(frontier);
-    }
-    Booted { machine: Bare::new(c_bit, nucleus_entry), c_bit, vmpck, libos }
+        root
+    };
+    let exchange = hushfire_nucleus::EXCHANGE as usize;
+    let machine = Bare { c_bit, identity_root, index: 0, exchange, nucleus_entry };
+    Booted { machine, c_bit, vmpck, libos }
 }

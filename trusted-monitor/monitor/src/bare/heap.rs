@@ -4,10 +4,10 @@
 //! Pages and large buffers, which their users are ready to be refused, may not touch it.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::cell::RefCell;
 use core::ptr::{self, NonNull};
 
-use hushfire_monitor::memory::Frontier;
+use hushfire_monitor::memory::{Frontier, OutOfMemory};
+use spin::Mutex;
 use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::base::binning::Binning;
@@ -17,6 +17,8 @@ use super::nucleus;
 use super::slabs::{self, Slabs};
 
 const RESERVE: usize = 8 << 20;
+/// How much the reserve grows by for each further vCPU, since all may draw on it at once.
+const RESERVE_PER_VCPU: usize = 4 << 20;
 /// Allocations from this size up are refused before they reach the reserve.
 const LARGE: usize = 1 << 20;
 /// An upper bound on what the allocator adds to an allocation.
@@ -59,6 +61,7 @@ struct Heap {
     slabs: [Slabs; 2],
     /// How many bytes are not allocated, at the least.
     free: usize,
+    reserve: usize,
 }
 
 impl Heap {
@@ -68,12 +71,12 @@ impl Heap {
 
     fn allocate(&mut self, layout: Layout) -> Option<NonNull<u8>> {
         let Some(slabs) = self.slabs_for(layout) else {
-            return self.take(layout, if layout.size() < LARGE { 0 } else { RESERVE });
+            return self.take(layout, if layout.size() < LARGE { 0 } else { self.reserve });
         };
         if let Some(item) = slabs.allocate() {
             return Some(item);
         }
-        let slab = self.take(slabs::SLAB, RESERVE)?;
+        let slab = self.take(slabs::SLAB, self.reserve)?;
         let slabs = self.slabs_for(layout)?;
         // SAFETY: the memory is new, and has the layout of a slab.
         unsafe { slabs.add(slab) };
@@ -110,26 +113,28 @@ fn cost(layout: Layout) -> usize {
     layout.pad_to_align().size() + OVERHEAD
 }
 
-struct Global(RefCell<Heap>);
+// SAFETY: its pointers lead to memory that is the heap's own, and that every vCPU maps alike.
+unsafe impl Send for Heap {}
 
-// SAFETY: one vCPU runs the monitor, and any interrupt of it ends the VM.
-unsafe impl Sync for Global {}
+/// A host that stops the vCPU with the lock stops the others too, which it can do anyway.
+struct Global(Mutex<Heap>);
 
 #[global_allocator]
-static HEAP: Global = Global(RefCell::new(Heap {
+static HEAP: Global = Global(Mutex::new(Heap {
     talc: Talc::new(Ram { frontier: Frontier::new(0, 0), last_end: None }),
     slabs: [Slabs::new(1), Slabs::new(2)],
     free: 0,
+    reserve: RESERVE,
 }));
 
 // SAFETY: the layout alone chooses between the slabs and `talc`, so memory returns whence it came.
 unsafe impl GlobalAlloc for Global {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.0.borrow_mut().allocate(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
+        self.0.lock().allocate(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        let heap = &mut *self.0.borrow_mut();
+        let heap = &mut *self.0.lock();
         // SAFETY: the caller got `memory` from `alloc`, with this layout.
         unsafe {
             match heap.slabs_for(layout) {
@@ -148,17 +153,23 @@ unsafe impl GlobalAlloc for Global {
 /// # Safety
 /// The frontier's RAM must be mapped at its own addresses, unused and never validated.
 pub unsafe fn start(frontier: Frontier) {
-    let heap = &mut *HEAP.0.borrow_mut();
+    let heap = &mut *HEAP.0.lock();
     heap.free = frontier.remaining() as usize;
     heap.talc.source.frontier = frontier;
 }
 
 /// Whether the reserve is nearly whole, so that small allocations cannot fail for a while.
 pub fn has_room() -> bool {
-    const ENOUGH: usize = RESERVE / 4 * 3;
-    let heap = &mut *HEAP.0.borrow_mut();
-    if heap.free < ENOUGH {
+    let heap = &mut *HEAP.0.lock();
+    let enough = heap.reserve - RESERVE / 4;
+    if heap.free < enough {
         heap.trim();
     }
-    heap.free >= ENOUGH
+    heap.free >= enough
+}
+
+pub fn reserve_for_another_vcpu() -> Result<(), OutOfMemory> {
+    let heap = &mut *HEAP.0.lock();
+    let reserve = heap.reserve + RESERVE_PER_VCPU;
+    (heap.free >= reserve + RESERVE).then(|| heap.reserve = reserve).ok_or(OutOfMemory)
 }

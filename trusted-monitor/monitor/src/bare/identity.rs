@@ -38,6 +38,11 @@ pub fn nucleus_entry(c_bit: u64) -> u64 {
     TABLES | c_bit | pte::TABLE & !pte::USER
 }
 
+/// The root entry that holds the whole identity map, given the CR3 that [`build`] returned.
+pub fn first_entry(root: u64) -> u64 {
+    (root + PDPT as u64 * PAGE) | pte::TABLE
+}
+
 /// Builds the tables in `memory`, and returns their CR3.
 ///
 /// # Safety
@@ -49,7 +54,7 @@ pub unsafe fn build(memory: Range<u64>, c_bit: u64, image_end: u64, heap: &Front
     entries.fill(0);
 
     let table = |number: usize| (memory.start + number as u64 * PAGE) | c_bit | pte::TABLE;
-    entries[0] = table(PDPT);
+    entries[0] = first_entry(memory.start | c_bit);
     entries[ROOT_INDEX] = nucleus_entry(c_bit);
     for number in DIRECTORIES..len / ENTRIES {
         entries[PDPT * ENTRIES + number - DIRECTORIES] = table(number);
@@ -78,6 +83,7 @@ pub unsafe fn build(memory: Range<u64>, c_bit: u64, image_end: u64, heap: &Front
     for range in heap.ranges() {
         map(DIRECTORIES, LARGE_PAGE, range, DATA | pte::LARGE | c_bit);
     }
-    map(DIRECTORIES, LARGE_PAGE, layout::WINDOW.start..layout::STAGING, DATA | pte::LARGE);
+    let mailboxes_end = layout::WINDOW.start + layout::MAX_VCPUS as u64 * layout::VCPU_STRIDE;
+    map(DIRECTORIES, LARGE_PAGE, layout::WINDOW.start..mailboxes_end, DATA | pte::LARGE);
     memory.start | c_bit
 }

@@ -6,38 +6,52 @@ use core::convert::Infallible;
 
 use hushfire_monitor::Machine;
 use hushfire_monitor::memory::{OutOfMemory, PageTables};
+use hushfire_monitor::service::Monitor;
 use hushfire_monitor::trustlet::Registers;
 use hushfire_nucleus::ROOT_INDEX;
-use hushfire_protocol::layout::{STAGING, WINDOW};
+use hushfire_protocol::layout::{VCPU_STRIDE, WINDOW};
 use hushfire_protocol::stop::Stop;
 use rand_core::{TryCryptoRng, TryRng};
 
-use super::{heap, nucleus, switch};
+use super::{heap, nucleus, switch, vcpus};
 
 /// RDRAND may fail for a moment. One that fails this often is broken.
 const RDRAND_TRIES: usize = 1000;
 
-/// The machine, once [`boot`](super::boot()) has set it up.
+/// One vCPU, once [`boot`](super::boot()) or [`vcpus`] has set it up. No other vCPU uses the value.
 pub struct Bare {
-    c_bit: u64,
-    nucleus_entry: u64,
+    pub(super) c_bit: u64,
+    /// The first vCPU's CR3.
+    pub(super) identity_root: u64,
+    pub(super) index: usize,
+    /// The address of its exchange.
+    pub(super) exchange: usize,
+    /// The root entry that maps the nucleus with that exchange.
+    pub(super) nucleus_entry: u64,
 }
 
 impl Bare {
-    pub(super) fn new(c_bit: u64, nucleus_entry: u64) -> Self {
-        Self { c_bit, nucleus_entry }
+    fn shared(&self, address: u64, len: usize) -> *mut u8 {
+        assert!(WINDOW.start <= address && address + len as u64 <= WINDOW.start + VCPU_STRIDE);
+        (address + self.index as u64 * VCPU_STRIDE) as *mut u8
     }
 }
 
 impl Machine for Bare {
     fn run(&mut self, tables: &mut PageTables, registers: &mut Registers) -> Option<u64> {
+        tables.lend(ROOT_INDEX, self.nucleus_entry);
         // SAFETY: tables come from `empty_tables`, and let ring 3 write only to pages that they alone
-        // own. We hold them exclusively, so no reference to such a page exists.
-        unsafe { switch::run(tables.root(), registers) }
+        // own. We hold them exclusively, so no reference to such a page exists and no other vCPU runs
+        // on them. They now map our exchange.
+        unsafe { switch::run(self.exchange as *mut _, tables.root(), registers) }
     }
 
     fn empty_tables(&self) -> Result<PageTables, OutOfMemory> {
         PageTables::new(self.c_bit, ROOT_INDEX, self.nucleus_entry)
+    }
+
+    fn prepare_vcpus(&self, count: usize, monitor: &'static Monitor) -> Result<(), OutOfMemory> {
+        vcpus::prepare(count, self, monitor)
     }
 
     fn has_room(&self) -> bool {
@@ -50,22 +64,17 @@ impl Machine for Bare {
 
     fn read_shared(&self, address: u64, bytes: &mut [u8]) {
         // SAFETY: `shared` checks the one range, and the other is a slice of that length.
-        unsafe { copy_once(shared(address, bytes.len()), bytes.as_mut_ptr(), bytes.len()) }
+        unsafe { copy_once(self.shared(address, bytes.len()), bytes.as_mut_ptr(), bytes.len()) }
     }
 
     fn write_shared(&mut self, address: u64, bytes: &[u8]) {
         // SAFETY: as above.
-        unsafe { copy_once(bytes.as_ptr(), shared(address, bytes.len()), bytes.len()) }
+        unsafe { copy_once(bytes.as_ptr(), self.shared(address, bytes.len()), bytes.len()) }
     }
 
     fn vmgexit(&mut self) {
         nucleus::vmgexit();
     }
-}
-
-fn shared(address: u64, len: usize) -> *mut u8 {
-    assert!(WINDOW.start <= address && address + len as u64 <= STAGING);
-    address as *mut u8
 }
 
 /// A copy that the compiler cannot see through, and so cannot replace with reads of the source,

@@ -7,6 +7,7 @@ mod machine;
 mod nucleus;
 mod slabs;
 mod switch;
+mod vcpus;
 
 pub use boot::{Booted, boot};
 pub use nucleus::stop;

@@ -6,11 +6,6 @@ use core::ops::Range;
 use hushfire_nucleus::{EXCHANGE, Exchange, call};
 use hushfire_protocol::stop::Stop;
 
-/// The page shared with the nucleus, which touches it only during a trap.
-pub const fn exchange() -> *mut Exchange {
-    EXCHANGE as *mut Exchange
-}
-
 /// Ends the VM.
 pub fn stop(reason: Stop) -> ! {
     // SAFETY: the nucleus does not return.
@@ -39,14 +34,14 @@ pub unsafe fn validate(pages: Range<u64>) {
     }
 }
 
-/// Moves the monitor to other page tables for good.
+/// Moves the first vCPU to other page tables for good.
 ///
 /// # Safety
 /// They must map the nucleus, and all that the monitor uses, at the same addresses as before.
 pub unsafe fn switch_to(root: u64) {
     // SAFETY: the caller vouches for the tables, and the exchange is mapped in both.
     unsafe {
-        (*exchange()).monitor_root = root;
+        (*(EXCHANGE as *mut Exchange)).monitor_root = root;
         asm!(".long {}", const call::SWITCH, out("rax") _, options(nostack));
     }
 }

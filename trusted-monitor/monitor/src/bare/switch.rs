@@ -8,24 +8,22 @@ use core::arch::naked_asm;
 use core::mem::offset_of;
 
 use hushfire_monitor::trustlet::Registers;
-use hushfire_nucleus::{EXCHANGE, Exchange, Frame, NO_FAULT, call};
+use hushfire_nucleus::{Exchange, Frame, NO_FAULT, call};
 use hushfire_protocol::layout::XCR0;
-
-use super::nucleus::exchange;
 
 /// Runs on the page tables at `root` until a trap, and returns the address of a page fault.
 ///
 /// # Safety
 /// The tables must map the nucleus, and let ring 3 write only to memory that no reference points at.
-pub unsafe fn run(root: u64, registers: &mut Registers) -> Option<u64> {
-    let exchange = exchange();
+/// `exchange` must be this vCPU's, and the one that they map.
+pub unsafe fn run(exchange: *mut Exchange, root: u64, registers: &mut Registers) -> Option<u64> {
     // SAFETY: the nucleus touches the exchange only inside `enter`. It can return to the frame,
     // because RIP is an entry point or came from the processor, plus a few bytes within user space.
     unsafe {
         (*exchange).to_trustlet = Frame::new(registers.rip, registers.safe_rflags(), registers.rsp);
         (*exchange).trustlet_rax = registers.rax;
         (*exchange).trustlet_root = root;
-        enter(registers);
+        enter(registers, exchange);
         let Exchange { trapped, trapped_rax, fault_address, .. } = *exchange;
         Frame { rip: registers.rip, rflags: registers.rflags, rsp: registers.rsp, .. } = trapped;
         registers.rax = trapped_rax;
@@ -35,7 +33,7 @@ pub unsafe fn run(root: u64, registers: &mut Registers) -> Option<u64> {
 
 /// Loads all other registers, enters the trustlet, and saves them when the nucleus comes back.
 #[unsafe(naked)]
-unsafe extern "sysv64" fn enter(registers: &mut Registers) {
+unsafe extern "sysv64" fn enter(registers: &mut Registers, exchange: *mut Exchange) {
     naked_asm!(
         ".macro each_register move",
         r"\move rbx, {rbx}",
@@ -61,8 +59,8 @@ unsafe extern "sysv64" fn enter(registers: &mut Registers) {
         "push rdi",
         "stmxcsr [rsp - 8]",
         "lea rax, [rip + 2f]",
-        "mov [{return_rip}], rax",
-        "mov [{return_rsp}], rsp",
+        "mov [rsi + {return_rip}], rax",
+        "mov [rsi + {return_rsp}], rsp",
 
         "xor edx, edx",
         ".irp segment, ds, es, fs, gs",
@@ -105,8 +103,8 @@ unsafe extern "sysv64" fn enter(registers: &mut Registers) {
         r8 = const offset_of!(Registers, r8_to_r15),
         fs_base = const offset_of!(Registers, fs_base),
         gs_base = const offset_of!(Registers, gs_base),
-        return_rip = const EXCHANGE + offset_of!(Exchange, to_monitor.rip) as u64,
-        return_rsp = const EXCHANGE + offset_of!(Exchange, to_monitor.rsp) as u64,
+        return_rip = const offset_of!(Exchange, to_monitor.rip),
+        return_rsp = const offset_of!(Exchange, to_monitor.rsp),
         xcr0 = const XCR0,
         enter = const call::ENTER,
     )

@@ -1,11 +1,13 @@
 //! Trustlets' memory, in safe Rust.
 //!
 //! The monitor's heap is identity-mapped, so a page is a boxed array whose address is its physical
-//! address, and sharing a page is sharing an `Rc`. Whatever a host or a function can make large is
+//! address, and sharing a page is sharing an `Arc`. Whatever a host or a function can make large is
 //! allocated in a way that may fail.
 
 mod address;
+mod difference;
 mod frontier;
+mod object;
 mod page;
 mod regions;
 mod space;
@@ -16,7 +18,9 @@ mod tests;
 use alloc::vec::Vec;
 
 pub use address::UserAddress;
+pub use difference::Difference;
 pub use frontier::Frontier;
+pub use object::Object;
 pub use page::{Page, SharedPage};
 pub use regions::{Change, Refused, Source};
 pub use space::AddressSpace;
@@ -32,6 +36,15 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>, OutOfMemory> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| OutOfMemory)?;
     Ok(items)
+}
+
+/// `parts`, one after the other, cut off at `limit` items.
+pub fn concat<T: Copy>(parts: &[&[T]], limit: usize) -> Result<Vec<T>, OutOfMemory> {
+    let mut whole = with_capacity(limit.min(parts.iter().map(|part| part.len()).sum()))?;
+    for part in parts {
+        whole.extend_from_slice(&part[..part.len().min(limit - whole.len())]);
+    }
+    Ok(whole)
 }
 
 /// `len` zero bytes.

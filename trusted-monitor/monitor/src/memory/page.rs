@@ -1,7 +1,7 @@
 //! Pages of private memory.
 
 use alloc::boxed::Box;
-use alloc::rc::Rc;
+use alloc::sync::Arc;
 use core::ops::{Deref, DerefMut};
 
 use hushfire_protocol::PAGE_SIZE;
@@ -14,7 +14,7 @@ use super::{OutOfMemory, with_capacity};
 pub struct Page(pub [u8; PAGE_SIZE]);
 
 /// A page that is writable only while one address space holds it.
-pub type SharedPage = Rc<Physical<Page>>;
+pub type SharedPage = Arc<Physical<Page>>;
 
 impl Page {
     /// A page of zeros, whatever the host or an earlier owner left in that memory.

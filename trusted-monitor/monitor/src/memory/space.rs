@@ -4,15 +4,18 @@
 //! every region is a segfault. One that finds nothing to improve is not: the #VC for a page that the
 //! host has moved sets CR2 as well.
 
-use alloc::rc::Rc;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::LARGE_PAGE;
 
+use super::object::Objects;
 use super::regions::{Region, Regions};
-use super::{Change, OutOfMemory, Page, PageTables, Refused, Source, UserAddress};
+use super::{
+    Change, Difference, Object, OutOfMemory, Page, PageTables, Refused, Source, UserAddress,
+};
 use crate::Machine;
 use crate::ending::{Abort, Ending};
 use crate::image::Image;
@@ -28,19 +31,24 @@ const MAX_PAGES_TO_KEEP: usize = 4096;
 
 /// An address space.
 pub struct AddressSpace {
-    image: Rc<Image>,
+    image: Arc<Image>,
     /// Shared with the space that this one was forked from, until the first change.
-    regions: Rc<Regions>,
+    regions: Arc<Regions>,
     tables: PageTables,
+    objects: Objects,
+    /// How many pages it has made private, whether or not it still has them.
     pages_taken: usize,
+    /// How many pages earlier calls left it. They are not charged to this one.
+    pages_kept: usize,
     /// Whether it will be reset. If not, nobody needs to know which pages were written.
     tracks_writes: bool,
 }
 
 impl AddressSpace {
     /// A space in which nothing is mapped.
-    pub fn new(tables: PageTables, image: Rc<Image>) -> Self {
-        Self { image, regions: Rc::default(), tables, pages_taken: 0, tracks_writes: false }
+    pub fn new(tables: PageTables, image: Arc<Image>) -> Self {
+        let (regions, objects, pages_taken, pages_kept) = Default::default();
+        Self { image, regions, tables, objects, pages_taken, pages_kept, tracks_writes: false }
     }
 
     /// The page tables, to run on.
@@ -50,8 +58,28 @@ impl AddressSpace {
 
     /// A copy-on-write copy. This space must not run or change again.
     pub fn fork(&self, tracks_writes: bool) -> Result<Self, OutOfMemory> {
-        let (image, regions) = (self.image.clone(), self.regions.clone());
-        Ok(Self { image, regions, tables: self.tables.fork()?, pages_taken: 0, tracks_writes })
+        let empty = Self::new(self.tables.fork()?, self.image.clone());
+        Ok(Self { regions: self.regions.clone(), tracks_writes, ..empty })
+    }
+
+    /// The bytes of memory that it has taken since it was forked or reset, and still has.
+    pub fn size(&self) -> u64 {
+        (self.tables.pages().saturating_sub(self.pages_kept) + self.objects.pages()) as u64 * PAGE
+    }
+
+    /// Maps `object`, read-only, after the others.
+    pub fn hand_object(&mut self, object: Arc<Object>) -> Result<(), OutOfMemory> {
+        self.objects.hand(&mut self.tables, object)
+    }
+
+    /// Maps a new, writable object after the others.
+    pub fn create_object(&mut self, len: usize) -> Result<Result<(), Refused>, OutOfMemory> {
+        self.objects.create(&mut self.tables, len)
+    }
+
+    /// Unmaps every object, and gives those that were created here.
+    pub fn take_objects(&mut self) -> Vec<Arc<Object>> {
+        self.objects.take(&mut self.tables)
     }
 
     /// Changes `len` bytes of mappings from `start`.
@@ -61,7 +89,7 @@ impl AddressSpace {
         len: u64,
         change: Change,
     ) -> Result<Result<(), Refused>, OutOfMemory> {
-        let regions = Rc::make_mut(&mut self.regions);
+        let regions = Arc::make_mut(&mut self.regions);
         let Ok(range) = regions.apply((start.0, len), change, self.image.size()) else {
             return Ok(Err(Refused));
         };
@@ -74,6 +102,9 @@ impl AddressSpace {
 
     /// Resolves a page fault, or says why it cannot be resolved.
     pub fn fault(&mut self, machine: &mut impl Machine, at: UserAddress) -> Result<(), Ending> {
+        if self.objects.contains(at.0) {
+            return Err(Abort::Access(at).into());
+        }
         let (range, region) = self.regions.accessible(at.0).ok_or(Ending::Segfault(at))?;
         let around = |size: u64| {
             let start = at.0 & !(size - 1);
@@ -199,15 +230,30 @@ impl AddressSpace {
         written
     }
 
+    /// Whether its dirty pages are few, and all that tells it from `template`.
+    pub fn is_near(&self, template: &Self) -> bool {
+        // With the same regions, no page has been unmapped or lost its dirty bit.
+        Arc::ptr_eq(&self.regions, &template.regions) && self.pages_taken <= MAX_PAGES_TO_KEEP
+    }
+
+    /// What to write to a fork of `template` to make it read as this space, if it is near.
+    pub fn difference(&mut self, template: &Self) -> Option<Difference> {
+        let (mut difference, mut whole) = (Difference::default(), self.is_near(template));
+        self.tables.for_each_dirty(|address, page| {
+            whole = whole && difference.add(address, page, template.untouched(address)).is_ok();
+        });
+        whole.then(|| difference.compact().ok())?
+    }
+
     /// Makes this space read exactly as `template`, which it was forked from, and keeps its pages.
     ///
     /// Returns false, having done nothing, if it must be forked anew instead.
     #[must_use]
     pub fn reset(&mut self, template: &Self) -> bool {
-        // With the same regions, no page has been unmapped or lost its dirty bit.
-        if !Rc::ptr_eq(&self.regions, &template.regions) || self.pages_taken > MAX_PAGES_TO_KEEP {
+        if !self.is_near(template) {
             return false;
         }
+        self.pages_kept = self.tables.pages();
         self.tables.for_each_dirty(|address, page| match template.untouched(address) {
             Some(original) => page.0.copy_from_slice(&original.0),
             None => page.0.fill(0),

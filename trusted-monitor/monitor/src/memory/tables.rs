@@ -6,7 +6,7 @@
 //! root, read-only, and each table or page below is copied when it is first changed.
 
 use alloc::collections::BTreeSet;
-use alloc::rc::Rc;
+use alloc::sync::Arc;
 use core::array;
 use core::ops::Range;
 
@@ -24,7 +24,7 @@ const ROOT_SPAN: u64 = GIB * ENTRIES as u64;
 #[repr(C, align(4096))]
 struct Table<Child> {
     entries: [u64; ENTRIES],
-    children: [Option<Rc<Physical<Child>>>; ENTRIES],
+    children: [Option<Arc<Physical<Child>>>; ENTRIES],
 }
 
 type Leaves = Table<Page>;
@@ -54,7 +54,7 @@ impl<Child> Table<Child> {
     /// The child at `index`, if it is already ours to write.
     fn owned(&mut self, index: usize) -> Option<&mut Child> {
         let writable = self.entries[index] & pte::WRITABLE != 0;
-        Some(Rc::get_mut(self.children[index].as_mut().filter(|_| writable)?)?)
+        Some(Arc::get_mut(self.children[index].as_mut().filter(|_| writable)?)?)
     }
 
     fn clear(&mut self, index: usize) {
@@ -65,11 +65,17 @@ impl<Child> Table<Child> {
 
 impl<Grandchild> Table<Table<Grandchild>> {
     /// The table at `index`, created or copied if it is not ours yet.
-    fn own(&mut self, index: usize, c_bit: u64) -> Result<&mut Table<Grandchild>, OutOfMemory> {
+    fn own(
+        &mut self,
+        index: usize,
+        c_bit: u64,
+        pages: &mut usize,
+    ) -> Result<&mut Table<Grandchild>, OutOfMemory> {
         if self.entries[index] & pte::WRITABLE == 0 {
             let table = self.child(index).map_or_else(Table::empty, Table::share)?;
             self.entries[index] = table.address() | c_bit | pte::TABLE;
-            self.children[index] = Some(Rc::new(table));
+            self.children[index] = Some(Arc::new(table));
+            *pages += size_of::<Self>() / PAGE_SIZE;
         }
         Ok(self.owned(index).expect("a writable table has one owner"))
     }
@@ -81,6 +87,8 @@ pub struct PageTables {
     c_bit: u64,
     /// The addresses of the last-level tables that are ours.
     owned_leaves: BTreeSet<u64>,
+    /// How many pages they alone hold, those of tables included.
+    pages: usize,
 }
 
 impl PageTables {
@@ -88,7 +96,19 @@ impl PageTables {
     pub fn new(c_bit: u64, index: usize, entry: u64) -> Result<Self, OutOfMemory> {
         let mut root = Root::empty()?;
         root.entries[index] = entry;
-        Ok(Self { root, c_bit, owned_leaves: BTreeSet::new() })
+        Ok(Self { root, c_bit, owned_leaves: BTreeSet::new(), pages: 0 })
+    }
+
+    /// Replaces that entry, which differs from one vCPU to the next.
+    pub fn lend(&mut self, index: usize, entry: u64) {
+        // Shadow paging traps every store to a table, even one that changes nothing.
+        if self.root.entries[index] != entry {
+            self.root.entries[index] = entry;
+        }
+    }
+
+    pub(super) fn pages(&self) -> usize {
+        self.pages
     }
 
     /// The value for CR3.
@@ -100,7 +120,7 @@ impl PageTables {
     pub(super) fn fork(&self) -> Result<Self, OutOfMemory> {
         let mut root = self.root.share()?;
         root.entries[ENTRIES / 2..].copy_from_slice(&self.root.entries[ENTRIES / 2..]);
-        Ok(Self { root, c_bit: self.c_bit, owned_leaves: BTreeSet::new() })
+        Ok(Self { root, c_bit: self.c_bit, owned_leaves: BTreeSet::new(), pages: 0 })
     }
 
     /// The page at `address`.
@@ -132,12 +152,32 @@ impl PageTables {
         table.child(index(address, LARGE_PAGE)).ok_or(LARGE_PAGE)
     }
 
-    fn own_leaves(&mut self, address: u64) -> Result<&mut Leaves, OutOfMemory> {
-        let table = self.root.own(index(address, ROOT_SPAN), self.c_bit)?;
-        let table = table.own(index(address, GIB), self.c_bit)?;
-        let leaves = table.own(index(address, LARGE_PAGE), self.c_bit)?;
-        self.owned_leaves.insert(address & !(LARGE_PAGE - 1));
-        Ok(leaves)
+    /// The directory for `address`, and the count of pages.
+    fn own_directory(
+        &mut self,
+        address: u64,
+    ) -> Result<(&mut Table<Leaves>, &mut usize), OutOfMemory> {
+        let table = self.root.own(index(address, ROOT_SPAN), self.c_bit, &mut self.pages)?;
+        Ok((table.own(index(address, GIB), self.c_bit, &mut self.pages)?, &mut self.pages))
+    }
+
+    /// Maps a large page that the caller keeps alive, at an address where no region can be.
+    pub(super) fn map_large(
+        &mut self,
+        address: u64,
+        page: u64,
+        writable: bool,
+    ) -> Result<(), OutOfMemory> {
+        let access = if writable { pte::TABLE } else { pte::TABLE & !pte::WRITABLE };
+        let entry = page | self.c_bit | access | pte::LARGE | pte::DIRTY | pte::NO_EXECUTE;
+        self.own_directory(address)?.0.entries[index(address, LARGE_PAGE)] = entry;
+        Ok(())
+    }
+
+    pub(super) fn unmap_large(&mut self, address: u64) {
+        let table = self.root.owned(index(address, ROOT_SPAN));
+        let table = table.and_then(|table| table.owned(index(address, GIB)));
+        table.expect("mapping the page made its tables ours").clear(index(address, LARGE_PAGE));
     }
 
     /// Visits the slot of each page in `range`, creating the tables that are missing.
@@ -149,10 +189,13 @@ impl PageTables {
         let (c_bit, mut start) = (self.c_bit, range.start);
         while start < range.end {
             let end = (start + 1).next_multiple_of(LARGE_PAGE).min(range.end);
-            let leaves = self.own_leaves(start)?;
-            for address in (start..end).step_by(PAGE_SIZE) {
-                visit(Slot { leaves, address, c_bit })?;
-            }
+            let (directory, pages) = self.own_directory(start)?;
+            let leaves = directory.own(index(start, LARGE_PAGE), c_bit, pages)?;
+            let mut addresses = (start..end).step_by(PAGE_SIZE);
+            let visited =
+                addresses.try_for_each(|address| visit(Slot { leaves, address, c_bit, pages }));
+            self.owned_leaves.insert(start & !(LARGE_PAGE - 1));
+            visited?;
             start = end;
         }
         Ok(())
@@ -212,6 +255,7 @@ pub(super) struct Slot<'a> {
     leaves: &'a mut Leaves,
     pub address: u64,
     c_bit: u64,
+    pages: &'a mut usize,
 }
 
 impl<'a> Slot<'a> {
@@ -238,14 +282,23 @@ impl<'a> Slot<'a> {
     }
 
     pub fn map(&mut self, page: SharedPage, permissions: u64) {
+        *self.pages += usize::from(Arc::strong_count(&page) == 1);
+        self.uncount();
         self.leaves.children[self.index()] = Some(page);
         self.protect(permissions);
     }
 
     pub fn unmap(&mut self) {
         if self.page().is_some() {
+            self.uncount();
             self.leaves.clear(self.index());
         }
+    }
+
+    fn uncount(&mut self) {
+        let page = self.leaves.children[self.index()].as_ref();
+        let is_ours = page.is_some_and(|page| Arc::strong_count(page) == 1);
+        *self.pages = self.pages.saturating_sub(is_ours.into());
     }
 
     /// Rewrites the entry. This is the only place where a page becomes writable.
@@ -256,7 +309,7 @@ impl<'a> Slot<'a> {
         self.leaves.entries[index] = bit(
             permissions != 0,
             (page.address() | self.c_bit | pte::PRESENT | pte::USER | pte::ACCESSED)
-                | bit(permissions & WRITE != 0 && Rc::strong_count(page) == 1, pte::WRITABLE)
+                | bit(permissions & WRITE != 0 && Arc::strong_count(page) == 1, pte::WRITABLE)
                 | bit(permissions & EXECUTE == 0, pte::NO_EXECUTE),
         );
     }
@@ -265,14 +318,14 @@ impl<'a> Slot<'a> {
 #[cfg(test)]
 impl PageTables {
     /// Checks the invariant, and that every entry maps what lies beside it, privately.
-    pub(super) fn assert_isolated(&self) {
+    pub(crate) fn assert_isolated(&self) {
         fn writable<Child>(table: &Table<Child>, c_bit: u64) -> impl Iterator<Item = &Child> {
             let slots = table.entries.iter().zip(&table.children);
             slots.filter(|(entry, _)| **entry != 0).filter_map(move |(entry, child)| {
                 let child = child.as_ref().expect("an entry keeps what it maps alive");
                 assert_eq!(entry & !pte::NO_EXECUTE & !0xfff, child.address() | c_bit);
                 let is_writable = entry & pte::WRITABLE != 0;
-                assert!(!is_writable || Rc::strong_count(child) == 1);
+                assert!(!is_writable || Arc::strong_count(child) == 1);
                 is_writable.then_some(&***child)
             })
         }

@@ -134,6 +134,43 @@ fn forks_are_apart_and_a_reset_forgets_everything() {
 }
 
 #[test]
+fn a_difference_makes_a_used_fork_read_as_the_parked_one() {
+    let mut mock = Mock::new();
+    for seed in 0..60 {
+        let random = &mut Rng::with_seed(seed);
+        let mut template = Pair { space: mock.space(), model: BTreeMap::new() };
+        template.act_at_random(&mut mock, random, true);
+        let [mut parked, mut other] = [template.fork(), template.fork()];
+        parked.act_at_random(&mut mock, random, false);
+        other.act_at_random(&mut mock, random, false);
+
+        assert!(other.space.reset(&template.space));
+        for (at, bytes) in parked.space.difference(&template.space).unwrap().runs() {
+            other.space.write(&mut mock, at, bytes).unwrap();
+        }
+        other.model = parked.model.clone();
+        other.check(&mut mock, 0..PAGES);
+        parked.change_at_random(&mock, random);
+        assert!(parked.space.difference(&template.space).is_none());
+    }
+}
+
+#[test]
+fn a_space_is_charged_for_its_pages_and_tables_while_it_has_them() {
+    const TABLES: u64 = 3 * 2 * PAGE;
+    let mut mock = Mock::new();
+    let (mut space, at, len) = (mock.space(), UserAddress(GIB), 32 * PAGE);
+    for _ in 0..3 {
+        space.change(at, len, Change::Map(WRITE, Source::Zeros)).unwrap().unwrap();
+        space.write(&mut mock, at, &[1; 32 * PAGE_SIZE]).unwrap();
+        space.change(at, len, Change::Protect(0)).unwrap().unwrap();
+        assert_eq!(space.size(), TABLES + len);
+    }
+    space.change(at, len, Change::Unmap).unwrap().unwrap();
+    assert_eq!(space.size(), TABLES);
+}
+
+#[test]
 fn no_change_reaches_outside_user_space_or_the_image() {
     let mut space = Mock::new().space();
     let zeros = Change::Map(READ, Source::Zeros);

@@ -1,6 +1,6 @@
 //! Lays out the first address space of a zygote: the library OS, and the windows that it expects.
 
-use alloc::rc::Rc;
+use alloc::sync::Arc;
 
 use elf::ElfBytes;
 use elf::abi::{PF_W, PF_X};
@@ -21,7 +21,7 @@ impl Trustlet {
     pub fn new(machine: &mut impl Machine, libos: &[u8], image: Image) -> Result<Self, Ending> {
         let file = ElfBytes::<LittleEndian>::minimal_parse(libos).expect("the build made the file");
         let image_size = image.size();
-        let mut space = AddressSpace::new(machine.empty_tables()?, Rc::new(image));
+        let mut space = AddressSpace::new(machine.empty_tables()?, Arc::new(image));
         let zeros = Change::Map(READ | WRITE, Source::Zeros);
 
         for segment in file.segments().into_iter().flatten().filter(|it| it.p_memsz > 0) {

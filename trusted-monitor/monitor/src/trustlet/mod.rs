@@ -1,22 +1,26 @@
-//! Trustlets, and the frozen templates that they are forked from.
+//! Trustlets, and the steps that they take.
 
 mod cpuid;
 mod load;
 mod registers;
+mod template;
 #[cfg(test)]
 mod tests;
 mod traps;
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, Ordering};
 
 use hushfire_protocol::trustlet::{LOG, MAX_LOG_SIZE, Outcome, STEP, Step, StepKind};
 pub use registers::Registers;
+pub use template::{Parked, Template};
 pub use traps::Finished;
 use zerocopy::IntoBytes;
 
 use crate::Machine;
 use crate::ending::Ending;
-use crate::memory::{self, AddressSpace, OutOfMemory, UserAddress};
+use crate::memory::{self, AddressSpace, Object, UserAddress};
 
 /// A runtime in an address space of its own, stopped between two steps.
 pub struct Trustlet {
@@ -27,15 +31,27 @@ pub struct Trustlet {
 }
 
 /// The step that a trustlet is to take.
+#[derive(Clone, Copy)]
 pub struct Task<'a> {
     /// What to do.
     pub kind: StepKind,
-    /// With what.
-    pub input: &'a [u8],
+    /// With what: the input, in pieces.
+    pub input: &'a [&'a [u8]],
+    /// The objects that it is handed.
+    pub objects: &'a [Arc<Object>],
     /// When, in nanoseconds since 1970.
     pub unix_nanos: u64,
     /// The rate of the time-stamp counter.
     pub tsc_khz: u64,
+    /// How much memory it may have.
+    pub memory_mib: Option<u32>,
+}
+
+impl Task<'_> {
+    /// A step with no input, no time and no limit.
+    pub fn bare(kind: StepKind, tsc_khz: u64) -> Self {
+        Self { kind, input: &[], objects: &[], unix_nanos: 0, tsc_khz, memory_mib: None }
+    }
 }
 
 /// How a step went.
@@ -44,8 +60,8 @@ pub struct Stepped {
     pub result: Result<Finished, Ending>,
     /// What it printed.
     pub log: Vec<u8>,
-    /// What was printed on the way to this step, while its function loaded.
-    pub earlier_log: Vec<u8>,
+    /// The objects that it created, and can reach no more.
+    pub objects: Vec<Arc<Object>>,
     /// The trustlet, if it can take another step.
     pub survivor: Option<Trustlet>,
 }
@@ -53,28 +69,44 @@ pub struct Stepped {
 impl Stepped {
     /// A step that could not even start.
     pub fn ended(ending: impl Into<Ending>) -> Self {
-        let (log, earlier_log) = Default::default();
-        Self { result: Err(ending.into()), log, earlier_log, survivor: None }
+        Self { result: Err(ending.into()), log: Vec::new(), objects: Vec::new(), survivor: None }
     }
 
-    /// Freezes the trustlet, if the step succeeded.
+    /// Whether a runtime has started, or has loaded a function.
+    pub fn succeeded(&self) -> bool {
+        self.result.as_ref().is_ok_and(|it| it.outcome == Outcome::Success)
+    }
+
+    /// Freezes the trustlet if the step succeeded, and drops it if not.
     pub fn freeze(&mut self) -> Option<Template> {
-        let succeeded = self.result.as_ref().is_ok_and(|it| it.outcome == Outcome::Success);
-        self.survivor.take().filter(|_| succeeded).map(Template)
+        self.survivor.take().filter(|_| self.succeeded()).map(Template)
+    }
+
+    /// Starts the log with what was printed on the way to this step.
+    pub fn log_after(&mut self, earlier: Vec<u8>) {
+        if self.log.is_empty() {
+            self.log = earlier;
+        } else if !earlier.is_empty() {
+            match memory::concat(&[&earlier, &self.log], MAX_LOG_SIZE) {
+                Ok(log) => self.log = log,
+                Err(ending) => *self = Self::ended(ending),
+            }
+        }
     }
 }
 
 impl Trustlet {
-    /// Runs one step. `pids` gives out process identifiers.
-    pub fn step(mut self, machine: &mut impl Machine, pids: &mut Pids, task: &Task) -> Stepped {
-        let pid = *self.pid.get_or_insert_with(|| pids.take());
-        if let Err(ending) = self.hand_over(machine, pid, task) {
+    /// Runs one step.
+    pub fn step(mut self, machine: &mut impl Machine, task: &Task) -> Stepped {
+        if let Err(ending) = self.hand_over(machine, task) {
             return Stepped::ended(ending);
         }
-        let mut result = self.run(machine);
+        let mut result = self.run(machine, task);
+        let mut objects = self.space.take_objects();
         let mut alive = result.as_ref().is_ok_and(|it| it.outcome != Outcome::Exit);
         if !alive {
             // It may have taken all the memory, and its last words need some.
+            objects.clear();
             self.space.keep_only(UserAddress(LOG));
         }
         let log = self.collect_log(machine).unwrap_or_else(|ending| {
@@ -84,22 +116,24 @@ impl Trustlet {
             }
             Vec::new()
         });
-        Stepped { result, log, earlier_log: Vec::new(), survivor: alive.then_some(self) }
+        Stepped { result, log, objects, survivor: alive.then_some(self) }
     }
 
-    fn hand_over(
-        &mut self,
-        machine: &mut impl Machine,
-        pid: u64,
-        task: &Task,
-    ) -> Result<(), Ending> {
-        let Task { kind, input, unix_nanos, tsc_khz } = *task;
-        let input_len = input.len() as u64;
-        let mut step = Step { kind, pid, unix_nanos, tsc_khz, seed: [0; 32], input_len };
+    fn hand_over(&mut self, machine: &mut impl Machine, task: &Task) -> Result<(), Ending> {
+        let Task { kind, input, objects, unix_nanos, tsc_khz, .. } = *task;
+        let pid = *self.pid.get_or_insert_with(new_pid);
+        let mut step = Step { kind, pid, unix_nanos, tsc_khz, seed: [0; 32], input_len: 0 };
         machine.fill_bytes(&mut step.seed);
+        for part in input {
+            let at = UserAddress(STEP + size_of::<Step>() as u64 + step.input_len);
+            self.space.write(machine, at, part)?;
+            step.input_len += part.len() as u64;
+        }
+        for object in objects {
+            self.space.hand_object(object.clone())?;
+        }
         self.space.write(machine, UserAddress(LOG), 0_u64.as_bytes())?;
-        self.space.write(machine, UserAddress(STEP), step.as_bytes())?;
-        self.space.write(machine, UserAddress(STEP + size_of::<Step>() as u64), input)
+        self.space.write(machine, UserAddress(STEP), step.as_bytes())
     }
 
     fn collect_log(&mut self, machine: &mut impl Machine) -> Result<Vec<u8>, Ending> {
@@ -114,49 +148,17 @@ impl Trustlet {
     pub fn written_pages(&mut self) -> Vec<UserAddress> {
         self.space.written_pages()
     }
-}
 
-/// A trustlet that never runs again, so that others can share its memory.
-pub struct Template(Trustlet);
-
-impl Template {
-    /// A new trustlet, that is to become a template itself.
-    pub fn derive(&self) -> Result<Trustlet, OutOfMemory> {
-        Ok(self.start_in(self.0.space.fork(false)?))
-    }
-
-    /// A new trustlet for calls, with its own copy of the pages at `will_write`.
-    pub fn fork(
-        &self,
-        machine: &mut impl Machine,
-        will_write: &[UserAddress],
-    ) -> Result<Trustlet, Ending> {
-        let mut space = self.0.space.fork(true)?;
-        space.prepare_to_write(machine, will_write)?;
-        Ok(self.start_in(space))
-    }
-
-    /// Makes one of this template's forks as good as new, if that is cheaper than another fork.
-    pub fn reset(&self, Trustlet { mut space, .. }: Trustlet) -> Option<Trustlet> {
-        let clean = space.reset(&self.0.space);
-        clean.then(|| self.start_in(space))
-    }
-
-    fn start_in(&self, space: AddressSpace) -> Trustlet {
-        Trustlet { space, registers: self.0.registers.clone(), pid: None }
+    /// Whether [`Template::reset`] would take it.
+    pub fn can_reset(&self, template: &Template) -> bool {
+        self.space.is_near(&template.0.space)
     }
 }
 
-/// Process identifiers. Libraries such as OpenSSL notice a fork by a change of theirs.
-#[derive(Default)]
-pub struct Pids(u64);
-
-impl Pids {
+/// Libraries such as OpenSSL notice a fork by a change of its process identifier.
+fn new_pid() -> u64 {
     /// Leaves room above for thread identifiers, within a C `int`.
     const COUNT: u64 = 1 << 30;
-
-    fn take(&mut self) -> u64 {
-        self.0 = (self.0 + 1) % Self::COUNT;
-        self.0 + 2
-    }
+    static TAKEN: AtomicU64 = AtomicU64::new(1);
+    TAKEN.fetch_add(1, Ordering::Relaxed) % COUNT + 2
 }

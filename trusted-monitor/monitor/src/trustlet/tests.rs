@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::INCOMING;
 use hushfire_protocol::mailbox::Incoming;
-use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, EXECUTE, READ, REFUSED, WRITE};
+use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, EXECUTE, OBJECTS, READ, REFUSED, WRITE};
 use zerocopy::FromZeros;
 
 use super::*;
@@ -50,8 +50,9 @@ fn call(call: u64, arguments: [u64; 3]) -> crate::mock::Run {
 
 fn step(mock: &mut Mock, runs: impl IntoIterator<Item = crate::mock::Run>) -> Stepped {
     mock.runs.extend(runs);
-    let task = Task { kind: StepKind::Call, input: b"input", unix_nanos: 1, tsc_khz: 1 };
-    let stepped = trustlet(mock).step(mock, &mut Pids::default(), &task);
+    let call = Task::bare(StepKind::Call, 1);
+    let task = Task { input: &[b"in", b"put"], memory_mib: Some(8), ..call };
+    let stepped = trustlet(mock).step(mock, &task);
     assert!(mock.runs.is_empty());
     stepped
 }
@@ -121,6 +122,23 @@ fn bad_calls_are_refused_and_cpuid_is_answered() {
         expect(0x00a0_0f11, call(finish, [0, u64::MAX, 2])),
     ];
     assert_eq!(step(&mut mock, runs).result, Err(Ending::Segfault(UserAddress(u64::MAX))));
+}
+
+#[test]
+fn objects_count_against_the_limit_and_leave_with_the_step() {
+    let create = |len| call(Call::Create as u64, [len, 0, 0]);
+    let finish = call(Call::Finish as u64, [0; 3]);
+    let stepped = step(&mut Mock::new(), [create(1), create(0), create(3 << 20), finish]);
+    let lens: Vec<_> = stepped.objects.iter().map(|object| object.bytes().len()).collect();
+    assert_eq!(lens, [1, 3 << 20]);
+    stepped.survivor.unwrap().space.tables().assert_isolated();
+
+    for lens in [&[u64::MAX][..], &[1; 4]] {
+        let stepped = step(&mut Mock::new(), lens.iter().copied().map(create));
+        assert_eq!(stepped.result, Err(Abort::Limit(8).into()));
+    }
+    let stepped = step(&mut Mock::new(), [create(1), trap_at(CODE, Some(OBJECTS.start))]);
+    assert_eq!(stepped.result, Err(Abort::Access(UserAddress(OBJECTS.start)).into()));
 }
 
 #[test]

@@ -5,10 +5,12 @@
 
 use alloc::vec::Vec;
 
-use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, ZEROS};
+use hushfire_protocol::trustlet::{
+    CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, StepKind, ZEROS,
+};
 use zerocopy::{IntoBytes, TryFromBytes};
 
-use super::{Trustlet, cpuid};
+use super::{Task, Trustlet, cpuid};
 use crate::ending::{Abort, Ending};
 use crate::memory::{self, Change, Source, UserAddress};
 use crate::{Machine, mailbox};
@@ -25,13 +27,17 @@ pub struct Finished {
 }
 
 impl Trustlet {
-    pub(super) fn run(&mut self, machine: &mut impl Machine) -> Result<Finished, Ending> {
+    pub(super) fn run(
+        &mut self,
+        machine: &mut impl Machine,
+        task: &Task,
+    ) -> Result<Finished, Ending> {
         loop {
             let fault = machine.run(self.space.tables(), &mut self.registers);
             if let Some(address) = fault {
                 self.space.fault(machine, UserAddress(address))?;
             } else if self.step_over(machine, &CALL_INSTRUCTION)? {
-                if let Some(finished) = self.serve_call(machine)? {
+                if let Some(finished) = self.serve_call(machine, task)? {
                     return Ok(finished);
                 }
             } else if self.step_over(machine, &CPUID_INSTRUCTION)? {
@@ -44,10 +50,16 @@ impl Trustlet {
             if mailbox::expired(machine) {
                 return Err(Abort::Deadline.into());
             }
+            self.check_limit(task, 0)?;
             if !machine.has_room() {
                 return Err(Abort::Memory.into());
             }
         }
+    }
+
+    fn check_limit(&self, task: &Task, more: u64) -> Result<(), Abort> {
+        let is_past = |mib: &u32| self.space.size().saturating_add(more) > u64::from(*mib) << 20;
+        task.memory_mib.filter(is_past).map_or(Ok(()), |mib| Err(Abort::Limit(mib)))
     }
 
     /// Moves RIP past `instruction`, if that is what it points at.
@@ -68,7 +80,11 @@ impl Trustlet {
         }
     }
 
-    fn serve_call(&mut self, machine: &mut impl Machine) -> Result<Option<Finished>, Ending> {
+    fn serve_call(
+        &mut self,
+        machine: &mut impl Machine,
+        task: &Task,
+    ) -> Result<Option<Finished>, Ending> {
         let saved = &mut self.registers;
         let call = Call::try_read_from_bytes(saved.rax.as_bytes()).ok();
         let [first, second, third, fourth] = [saved.rdi, saved.rsi, saved.rdx, saved.rcx];
@@ -85,10 +101,18 @@ impl Trustlet {
                 return Ok(None);
             }
             Some(Call::Finish) => return self.finish(machine, first, UserAddress(second), third),
-            None => return Ok(None),
+            // A template has no objects, or its forks would share them.
+            Some(Call::Create) if !matches!(task.kind, StepKind::Start | StepKind::Load) => {
+                self.check_limit(task, first)?;
+                if self.space.create_object(first as usize)?.is_ok() {
+                    self.registers.rax = 0;
+                }
+                return Ok(None);
+            }
+            Some(Call::Create) | None => return Ok(None),
         };
         if self.space.change(UserAddress(first), second, change)?.is_ok() {
-            saved.rax = 0;
+            self.registers.rax = 0;
         }
         Ok(None)
     }

@@ -8,7 +8,8 @@ use core::{ptr, slice};
 use hushfire_libos::{Machine, PROGRAM_SPACE};
 use hushfire_protocol::tree::Header;
 use hushfire_protocol::trustlet::{
-    CALL_INSTRUCTION, Call, IMAGE, LOG, MAX_DATA_SIZE, MAX_LOG_SIZE, Outcome, REFUSED, STEP, Step,
+    CALL_INSTRUCTION, Call, IMAGE, LOG, MAX_DATA_SIZE, MAX_LOG_SIZE, OBJECTS, Outcome, REFUSED,
+    STEP, Step,
 };
 
 use crate::HEAP;
@@ -46,7 +47,8 @@ pub fn image() -> &'static [u8] {
 
 /// A pointer to bytes that no Rust value occupies, since they are all the program's.
 fn program_memory(address: u64, len: usize) -> *mut u8 {
-    assert!(PROGRAM_SPACE.contains(&address) && len as u64 <= PROGRAM_SPACE.end - address);
+    let holds = |space: Range<u64>| space.contains(&address) && len as u64 <= space.end - address;
+    assert!(holds(PROGRAM_SPACE) || holds(OBJECTS));
     address as *mut u8
 }
 

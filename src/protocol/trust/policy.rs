@@ -1,0 +1,112 @@
+//! What a provider allows: the contents of a deployment.
+
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Chain, Realm, Result, TrustError, wire};
+use crate::Digest;
+
+/// A provider's policy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployment {
+    /// What people call it. Anyone can choose any name, so nothing is looked up by it.
+    pub name: String,
+    /// The provider's own count of its revisions.
+    pub version: u64,
+    /// The monitors that it is meant for.
+    pub realm: Realm,
+    /// When it was made, in nanoseconds since 1970. A function sees this time while it loads.
+    pub issued_unix_nanos: u64,
+    /// The public half of the [`ProviderKey`](super::ProviderKey) that signs it.
+    pub provider_key: [u8; 32],
+    /// The public half of its [`FunctionKey`](super::FunctionKey).
+    pub function_key: [u8; 32],
+    /// The zygote images that its functions may run on.
+    pub zygotes: Vec<Digest>,
+    /// Its functions.
+    pub functions: Vec<Listing>,
+    /// The ways in which they may be joined. Callers ask for one by name, as for a function.
+    pub chains: Vec<Chain>,
+    /// What each call may take.
+    pub limits: Limits,
+    /// The [`release_digest`]s of the monitors that providers and callers accept.
+    pub releases: Vec<Digest>,
+    /// The oldest firmware that they accept.
+    pub tcb_floor: TcbFloor,
+}
+
+/// A function, as a deployment lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// What callers and chains ask for.
+    pub name: String,
+    /// The salted hash of its code.
+    pub digest: Digest,
+    /// The zygote image that it runs on.
+    pub zygote: Digest,
+    /// Whether a caller may call it alone. If not, it runs only as a stage of a chain.
+    pub callable: bool,
+}
+
+/// What one call may take. Past either limit, it is aborted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// A trustlet's own pages, page tables and new data objects. `None` leaves it the whole VM.
+    pub memory_mib: Option<u32>,
+    /// Only the host has a clock, so this is a request to the node.
+    pub timeout_ms: Option<u32>,
+}
+
+/// The lowest accepted security version of each part of the platform's firmware.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TcbFloor {
+    /// The AMD-SP's first mutable code, which Turin and later processors have.
+    pub fmc: u8,
+    /// The AMD-SP's boot loader.
+    pub boot_loader: u8,
+    /// The AMD-SP's operating system.
+    pub tee: u8,
+    /// The SNP firmware.
+    pub snp: u8,
+    /// The processor's microcode.
+    pub microcode: u8,
+}
+
+/// The name of a release: of its boot verifier and its monitor's bzImage.
+pub fn release_digest(verifier: &[u8], monitor: &[u8]) -> Digest {
+    wire::hash("release", &verifier, monitor)
+}
+
+impl Deployment {
+    /// Refuses to use it with an `other` of a different realm.
+    pub fn check_realm(&self, other: &'static str, found: Realm) -> Result<()> {
+        if found != self.realm {
+            return Err(TrustError::Realm { deployment: self.realm, other, found });
+        }
+        Ok(())
+    }
+
+    pub(super) fn function(&self, name: &str) -> Result<&Listing> {
+        self.functions.iter().find(|it| it.name == name).ok_or(TrustError::UnlistedFunction)
+    }
+
+    pub(super) fn check_consistency(&self) -> Result<()> {
+        let mut names = BTreeSet::new();
+        for function in &self.functions {
+            if !names.insert(function.name.as_str()) {
+                return Err(TrustError::Inconsistent("two functions of one name"));
+            }
+            if !self.zygotes.contains(&function.zygote) {
+                return Err(TrustError::Inconsistent("a function on a zygote that it forbids"));
+            }
+        }
+        self.chains.iter().try_for_each(|chain| chain.check(&names))?;
+        if !self.chains.iter().all(|chain| names.insert(&chain.name)) {
+            return Err(TrustError::Inconsistent("a chain under a name that is taken"));
+        }
+        Ok(())
+    }
+}

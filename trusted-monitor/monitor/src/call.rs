@@ -1,0 +1,75 @@
+//! One sealed call, from its message to its reply.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use hushfire_protocol::trust::{Call, Encoding};
+use hushfire_protocol::trustlet::StepKind;
+
+use crate::Machine;
+use crate::function::Function;
+use crate::idle::Idle;
+use crate::refusal::Refusal;
+use crate::service::Vcpu;
+use crate::trustlet::{Stepped, Task};
+use crate::verdict::Verdict;
+
+impl<M: Machine> Vcpu<M> {
+    pub fn call(&mut self, mut message: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+        self.untidy.clear();
+        let gate = &self.monitor.gate;
+        let (mut call, idle) = gate.open_call(&mut message)?;
+        let deployment = call.deployment.clone();
+        let (verdict, idle) = match deployment.signed.chain(call.name) {
+            Some(chain) if !call.ticket.has_session() => (self.run_chain(chain, &mut call)?, None),
+            _ => self.run_function(&call, idle)?,
+        };
+        let Call { ticket, .. } = call;
+        drop(message);
+        Ok(gate.seal_reply(ticket, verdict.into_draft()?, idle, &mut self.machine))
+    }
+
+    /// Also gives the state that a session goes on with.
+    fn run_function(
+        &mut self,
+        call: &Call,
+        idle: Option<Arc<Idle>>,
+    ) -> Result<(Verdict, Option<Arc<Idle>>), Refusal> {
+        let function = self.monitor.function(&call.target).ok_or(Refusal::NoFunction)?;
+        let task = Task { input: &[call.input], ..self.task(call, step_kind(call.encoding)?) };
+        let Stepped { result, log, survivor, .. } = match idle {
+            _ if !call.ticket.has_session() => self.call_and_recycle(&function, &task),
+            None => function.call_clean(&mut self.machine, &task),
+            Some(idle) => match idle.wake(&mut self.machine) {
+                Ok(trustlet) => trustlet.step(&mut self.machine, &task),
+                Err(ending) => Stepped::ended(ending),
+            },
+        };
+        let idle = survivor.map(|trustlet| self.monitor.awake.keep(function, trustlet));
+        Ok((Verdict::new(result, log), idle))
+    }
+
+    /// Runs a call that shares its state with no other.
+    pub fn call_and_recycle(&mut self, function: &Arc<Function>, task: &Task) -> Stepped {
+        let mut stepped = function.call_clean(&mut self.machine, task);
+        if let Some(used) = stepped.survivor.take() {
+            function.recycle(used);
+            self.untidy.push(function.clone());
+        }
+        stepped
+    }
+
+    /// A step of `call`, as yet without input.
+    pub fn task(&self, call: &Call, kind: StepKind) -> Task<'static> {
+        let memory_mib = call.deployment.signed.policy().limits.memory_mib;
+        Task { unix_nanos: call.unix_nanos, memory_mib, ..Task::bare(kind, self.tsc_khz) }
+    }
+}
+
+pub fn step_kind(encoding: Encoding) -> Result<StepKind, Refusal> {
+    match encoding {
+        Encoding::Json => Ok(StepKind::Call),
+        Encoding::Raw => Ok(StepKind::RawCall),
+        Encoding::Progress => Err(Refusal::Progress),
+    }
+}

@@ -1,0 +1,33 @@
+//! Why a request is refused.
+
+use alloc::string::String;
+
+use hushfire_protocol::layout::MAX_VCPUS;
+use hushfire_protocol::trust::TrustError;
+use hushfire_protocol::zygote::IndexError;
+
+use crate::mailbox;
+use crate::memory::OutOfMemory;
+
+/// The host reads this, so it never tells of a function or a call.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Mailbox(#[from] mailbox::Error),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Index(#[from] IndexError),
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
+    #[error("the monitor runs on at most {MAX_VCPUS} vCPUs")]
+    VcpuCount,
+    #[error("the zygote did not start: {0}")]
+    Start(String),
+    #[error("the zygote that the deployment lists for this function has not been loaded")]
+    NoZygote,
+    #[error("the function has not been loaded")]
+    NoFunction,
+    #[error("the input is the progress of a chain, and does not fit what is called")]
+    Progress,
+}
