@@ -31,7 +31,7 @@ pub use report::{
 };
 pub use simulator::Rule;
 pub use vcpu::{Exit, Vcpu};
-pub use vm::{ConfidentialVm, Settings};
+pub use vm::{ConfidentialVm, Launch, Settings};
 pub use window::{OutsideWindow, SharedWindow};
 
 /// The size of a page, for arithmetic on guest-physical addresses.

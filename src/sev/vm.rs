@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use hushfire_protocol::cpuid::CpuidPage;
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
+use vm_memory::GuestMemoryMmap;
 
 use crate::counters::Tally;
 use crate::error::{KvmError, failed};
 use crate::hardware::Hardware;
-use crate::simulator::Simulator;
+use crate::simulator::{SimulatedCpu, Simulator};
 use crate::vcpu::Backend;
 use crate::{
     Counters, DEFAULT_POLICY, LaunchError, LaunchPlan, SharedWindow, Vcpu, check_policy, cpuid,
@@ -40,31 +41,86 @@ pub struct ConfidentialVm(Arc<Common>);
 /// What both back ends keep of a VM.
 pub(crate) struct Common {
     // Declared first, so that KVM lets go of the memory before it is unmapped.
-    pub fd: VmFd,
+    pub fd: Arc<VmFd>,
     pub window: SharedWindow,
     pub ram: Vec<Range<u64>>,
+    pub cpuid: CpuidPage,
     pub part_names: Vec<&'static str>,
     pub tally: Tally,
 }
 
+/// A VM that has its memory and launch pages, but no vCPU. Only now can it get interrupt controllers.
+pub struct Launch<'a> {
+    plan: &'a LaunchPlan<'a>,
+    settings: &'a Settings,
+    common: Arc<Common>,
+    platform: Platform,
+}
+
+enum Platform {
+    Hardware(Arc<Hardware>),
+    Simulated(Simulator),
+}
+
+impl<'a> Launch<'a> {
+    /// Creates the VM, and hands the plan's pages to the AMD-SP.
+    pub fn begin(
+        kvm: &Kvm,
+        plan: &'a LaunchPlan,
+        settings: &'a Settings,
+    ) -> Result<Self, LaunchError> {
+        check_policy(settings.policy)?;
+        let (common, platform) = if settings.simulate {
+            let (common, simulator) = Simulator::begin(kvm, plan, settings)?;
+            (common, Platform::Simulated(simulator))
+        } else {
+            let (common, hardware) = Hardware::begin(kvm, plan, settings)?;
+            (common, Platform::Hardware(Arc::new(hardware)))
+        };
+        Ok(Self { plan, settings, common, platform })
+    }
+
+    /// KVM's handle, for devices.
+    pub fn fd(&self) -> Arc<VmFd> {
+        self.common.fd.clone()
+    }
+
+    /// What backs each page while it is shared, which is all that a device can reach.
+    pub fn shared_memory(&self) -> GuestMemoryMmap {
+        self.common.window.memory().clone()
+    }
+
+    /// Creates and measures the vCPUs. Nothing runs until one of them is run.
+    pub fn finish(self) -> Result<(ConfidentialVm, Vec<Vcpu>), LaunchError> {
+        let Self { plan, settings, common, platform } = self;
+        let fds = common.create_vcpus(plan)?;
+        if let Platform::Hardware(hardware) = &platform {
+            hardware.finish(settings)?;
+        }
+        common.tally.amd_sp_commands.add((2 + plan.pages().len() + plan.vcpus().len()) as u64);
+
+        let attach = |mut fd| {
+            let backend = match &platform {
+                Platform::Hardware(hardware) => Backend::Hardware(hardware.clone()),
+                Platform::Simulated(simulator) => {
+                    Backend::Simulated(SimulatedCpu::new(simulator.clone(), &mut fd))
+                }
+            };
+            Vcpu::new(fd, backend, common.clone())
+        };
+        let vcpus = fds.into_iter().map(attach).collect::<Result<_, _>>()?;
+        Ok((ConfidentialVm(common), vcpus))
+    }
+}
+
 impl ConfidentialVm {
-    /// Launches `plan`. The VM has no interrupt controller, and nothing runs until a vCPU is run.
+    /// Launches `plan` in a VM that has no interrupt controller.
     pub fn launch(
         kvm: &Kvm,
         plan: &LaunchPlan,
         settings: &Settings,
     ) -> Result<(Self, Vec<Vcpu>), LaunchError> {
-        check_policy(settings.policy)?;
-        let (common, vcpus) = if settings.simulate {
-            Simulator::launch(kvm, plan, settings)?
-        } else {
-            Hardware::launch(kvm, plan, settings)?
-        };
-        common.tally.amd_sp_commands.add((2 + plan.pages().len() + plan.vcpus().len()) as u64);
-
-        let finish = |(fd, backend): (VcpuFd, Backend)| Vcpu::new(fd, backend, common.clone());
-        let vcpus = vcpus.into_iter().map(finish).collect::<Result<_, _>>()?;
-        Ok((Self(common), vcpus))
+        Launch::begin(kvm, plan, settings)?.finish()
     }
 
     /// The memory that host and guest share.
@@ -78,9 +134,6 @@ impl ConfidentialVm {
     }
 }
 
-/// What a back end's launch gives.
-pub(crate) type Launched = (Arc<Common>, Vec<(VcpuFd, Backend)>);
-
 impl Common {
     /// Creates an empty VM of a `KVM_X86_*_VM` type, whose C-bit is at `c_bit`.
     pub fn new(
@@ -93,7 +146,8 @@ impl Common {
             return Err(LaunchError::WrongCBit { planned: plan.c_bit(), actual: c_bit });
         }
         Ok(Arc::new(Self {
-            fd: kvm.create_vm_with_type(vm_type.into()).map_err(failed("KVM_CREATE_VM"))?,
+            fd: kvm.create_vm_with_type(vm_type.into()).map_err(failed("KVM_CREATE_VM"))?.into(),
+            cpuid: cpuid::page(c_bit),
             window: SharedWindow::stage(plan)?,
             ram: plan.ram().to_vec(),
             part_names: plan.parts().iter().map(|part| part.name).collect(),
@@ -102,12 +156,8 @@ impl Common {
     }
 
     /// Creates the plan's vCPUs, in the order in which they are measured.
-    pub fn create_vcpus(
-        &self,
-        plan: &LaunchPlan,
-        cpuid: &CpuidPage,
-    ) -> Result<Vec<VcpuFd>, KvmError> {
-        let cpuid = cpuid::for_kvm(cpuid);
+    fn create_vcpus(&self, plan: &LaunchPlan) -> Result<Vec<VcpuFd>, KvmError> {
+        let cpuid = cpuid::for_kvm(&self.cpuid);
         let mut vcpus = Vec::new();
         for (index, state) in (0..).zip(plan.vcpus()) {
             let vcpu = self.fd.create_vcpu(index).map_err(failed("KVM_CREATE_VCPU"))?;

@@ -74,6 +74,11 @@ impl SharedWindow {
         slice.flatten().ok_or(OutsideWindow { address, len })
     }
 
+    /// The shared backing of the window and of all RAM.
+    pub(crate) fn memory(&self) -> &GuestMemoryMmap {
+        &self.backing
+    }
+
     /// The shared backing of the window or of RAM, whatever state its pages are in.
     pub(crate) fn backing(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         self.backing.get_slice(GuestAddress(address), len).ok()

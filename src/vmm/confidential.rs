@@ -4,13 +4,14 @@ use std::borrow::Cow;
 
 use hushfire_protocol::Digest;
 use hushfire_sev::{
-    ConfidentialVm, DEFAULT_POLICY, Exit, LaunchError, LaunchPlan, LaunchSpec, PlanError, RunError,
+    DEFAULT_POLICY, Exit, Launch, LaunchError, LaunchPlan, LaunchSpec, PlanError, RunError,
     Settings, Vcpu,
 };
 use kvm_ioctls::Kvm;
 
+use crate::board::{self, Board, Hardware};
 use crate::config::{self, MAX_BOOT_FILE_SIZE, VmConfig};
-use crate::devices::Ports;
+use crate::devices::BootTimer;
 use crate::input::FileError;
 
 /// Why a confidential VM cannot be planned or launched.
@@ -31,6 +32,9 @@ pub enum Error {
     /// The host or the simulator refused the launch.
     #[error(transparent)]
     Launch(#[from] LaunchError),
+    /// Its devices cannot be put together.
+    #[error(transparent)]
+    Board(#[from] board::Error),
 }
 
 /// All that a launch depends on, with the configuration's files read.
@@ -88,32 +92,35 @@ impl LaunchInputs {
 /// A launched VM, at the verifier's first instruction.
 pub(crate) enum Launched {
     Monitor(Vec<Vcpu>),
-    Kernel(Vcpu),
+    Kernel(Board, Vec<Vcpu>),
 }
 
-pub(crate) fn launch(kvm: &Kvm, config: &VmConfig) -> Result<Launched, Error> {
+pub(crate) fn launch(
+    kvm: &Kvm,
+    config: &VmConfig,
+    boot_timer: Option<BootTimer>,
+) -> Result<Launched, Error> {
     let inputs = LaunchInputs::read(config)?;
     let plan = inputs.plan()?;
-    let (_, mut vcpus) = ConfidentialVm::launch(kvm, &plan, &inputs.settings)?;
+    let launch = Launch::begin(kvm, &plan, &inputs.settings)?;
     if inputs.settings.simulate {
         log::warn!("SEV-SNP is simulated: nothing in this microVM is protected from the host");
     }
-    Ok(if plan.is_monitor() {
-        Launched::Monitor(vcpus)
-    } else {
-        Launched::Kernel(vcpus.swap_remove(0))
-    })
+    if plan.is_monitor() {
+        return Ok(Launched::Monitor(launch.finish()?.1));
+    }
+    let board = Board::new(launch.fd(), launch.shared_memory(), boot_timer)?;
+    Ok(Launched::Kernel(board, launch.finish()?.1))
 }
 
 impl crate::vcpu::Run for Vcpu {
     type Error = RunError;
 
-    fn step(&mut self, ports: &Ports) -> Result<(), RunError> {
-        match self.run_with_ports(&mut |port| ports.read(port).into())? {
-            Exit::PortWrite { port, value } => ports.write(port, value as u8),
-            // No interrupt can wake it. As after `poweroff`, the process stays until it is killed.
-            Exit::Halt => std::thread::park(),
-            Exit::PortRead { .. } | Exit::Interrupted | Exit::InterruptWindow | Exit::Debug => {}
+    fn step(&mut self, Hardware { ports, .. }: &Hardware) -> Result<(), RunError> {
+        if let Exit::PortWrite { port, value } =
+            self.run_with_ports(&mut |port| ports.read(port).into())?
+        {
+            ports.write(port, value as u8);
         }
         Ok(())
     }

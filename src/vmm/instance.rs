@@ -1,18 +1,17 @@
 //! The process's one microVM: first configured, then started, then ended.
 
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use hushfire_virtio::mmds::Store;
 use kvm_ioctls::Kvm;
 
+use crate::board::{self, Machine};
 use crate::confidential::{self, Launched};
 use crate::config::{self, VmConfig};
-use crate::devices::{BootTimer, Ports, standard_input};
+use crate::devices::{BootTimer, standard_input};
 use crate::ending::{Ending, Outcome};
 use crate::monitor::{self, SharedMonitor};
-use crate::plain::{self, Board, Machine};
-use crate::{vcpu, virtio};
+use crate::{plain, virtio};
 
 /// Why an instance cannot do what it is asked.
 #[derive(Debug, thiserror::Error)]
@@ -26,9 +25,11 @@ pub enum Error {
     /// The VM runs something other than the monitor.
     #[error("This microVM's kernel is not the trusted monitor.")]
     NoMonitor,
-    /// Only an ordinary VM can do it.
-    #[error("The requested operation is not supported on a confidential microVM.")]
-    NotPlain,
+    /// The monitor's VM has no devices, and runs only while it is called.
+    #[error(
+        "The requested operation is not supported on a confidential microVM that runs the monitor."
+    )]
+    NoMachine,
     /// The configuration is wrong or incomplete.
     #[error(transparent)]
     Config(#[from] config::Error),
@@ -47,9 +48,9 @@ pub enum Error {
     /// The monitor did not come up.
     #[error(transparent)]
     Monitor(#[from] monitor::Error),
-    /// The vCPU's thread cannot be made.
-    #[error("cannot start the vCPU's thread: {0}")]
-    Thread(io::Error),
+    /// A kernel's machine cannot be put together, or do what it is asked.
+    #[error(transparent)]
+    Board(#[from] board::Error),
 }
 
 /// A microVM in any phase. Every method may be called from any thread.
@@ -65,7 +66,7 @@ pub struct Instance {
 
 enum Running {
     Plain(Machine, virtio::Devices),
-    Kernel,
+    Kernel(Machine, virtio::Devices),
     Monitor(Box<SharedMonitor>),
 }
 
@@ -82,7 +83,7 @@ impl Instance {
         }
     }
 
-    /// Says whether an ordinary VM gets the device with which a guest logs its boot time.
+    /// Says whether a kernel's VM gets the device with which a guest logs its boot time.
     pub fn with_boot_timer(self, has_boot_timer: bool) -> Self {
         Self { has_boot_timer, ..self }
     }
@@ -102,20 +103,21 @@ impl Instance {
         let kvm = Kvm::new().map_err(Error::Kvm)?;
         let ending = Arc::clone(&self.ending);
         let running = if config.snp().is_some() {
-            match confidential::launch(&kvm, &config)? {
+            match confidential::launch(&kvm, &config, boot_timer)? {
                 Launched::Monitor(vcpus) => {
                     Running::Monitor(Box::new(SharedMonitor::boot(vcpus, ending)?))
                 }
-                Launched::Kernel(vcpu) => {
-                    let ports = Arc::new(Ports::without_interrupts());
-                    vcpu::spawn(0, vcpu, ports, ending).map_err(Error::Thread)?;
-                    Running::Kernel
+                Launched::Kernel(mut board, vcpus) => {
+                    let devices =
+                        virtio::Attached::new(&config.devices, &self.metadata, &mut board)?;
+                    Running::Kernel(board.start(vcpus, &ending)?, devices.serve(&ending)?)
                 }
             }
         } else {
-            let mut board = Board::new(&kvm, &config.machine_config, boot_timer)?;
+            let mut board = plain::board(&kvm, &config.machine_config, boot_timer)?;
             let devices = virtio::Attached::new(&config.devices, &self.metadata, &mut board)?;
-            Running::Plain(board.start(boot_source, &ending)?, devices.serve(&ending)?)
+            let machine = plain::boot(&kvm, board, &config, boot_source, &ending)?;
+            Running::Plain(machine, devices.serve(&ending)?)
         };
         self.running.get_or_init(|| running);
         Ok(())
@@ -124,7 +126,7 @@ impl Instance {
     /// Waits until the guest resets, or gives the cause of any other end.
     pub fn wait(&self) -> Outcome {
         let outcome = self.ending.wait();
-        if self.plain().is_ok() {
+        if self.machine().is_ok() {
             standard_input::release();
         }
         outcome
@@ -149,7 +151,7 @@ impl Instance {
     /// The state's name in the API.
     pub(crate) fn state(&self) -> &'static str {
         match self.running.get() {
-            Some(Running::Plain(machine, _)) if machine.is_paused() => "Paused",
+            Some(_) if self.machine().is_ok_and(Machine::is_paused) => "Paused",
             Some(_) => "Running",
             None => "Not started",
         }
@@ -173,18 +175,20 @@ impl Instance {
         }
     }
 
-    pub(crate) fn plain(&self) -> Result<&Machine, Error> {
-        self.plain_parts().map(|(machine, _)| machine)
+    pub(crate) fn machine(&self) -> Result<&Machine, Error> {
+        self.machine_parts().map(|(machine, _)| machine)
     }
 
     pub(crate) fn devices(&self) -> Result<&virtio::Devices, Error> {
-        self.plain_parts().map(|(_, devices)| devices)
+        self.machine_parts().map(|(_, devices)| devices)
     }
 
-    fn plain_parts(&self) -> Result<(&Machine, &virtio::Devices), Error> {
+    fn machine_parts(&self) -> Result<(&Machine, &virtio::Devices), Error> {
         match self.running.get() {
-            Some(Running::Plain(machine, devices)) => Ok((machine, devices)),
-            Some(_) => Err(Error::NotPlain),
+            Some(Running::Plain(machine, devices) | Running::Kernel(machine, devices)) => {
+                Ok((machine, devices))
+            }
+            Some(_) => Err(Error::NoMachine),
             None => Err(Error::NotStarted),
         }
     }

@@ -5,11 +5,12 @@
 //!
 //! | Kind | Built by | Run by |
 //! |---|---|---|
-//! | An ordinary kernel | `plain` | its own thread, in `vcpu` |
+//! | An ordinary kernel | `plain` | a thread for each vCPU, on a `board` |
 //! | A kernel under SEV-SNP | [`confidential`] | the same |
 //! | The trusted monitor | [`confidential`] | whichever thread has a request, in [`monitor`] |
 
 pub mod api;
+mod board;
 pub mod confidential;
 pub mod config;
 mod devices;

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler, unblock_signal};
 
-use crate::devices::Ports;
+use crate::board::{Hardware, Pass};
 use crate::ending::Ending;
 use crate::seccomp::{self, Role};
 
@@ -18,13 +18,17 @@ pub trait Run: Send + 'static {
     type Error: Display;
 
     /// Runs the guest up to its next exit, and serves that.
-    fn step(&mut self, ports: &Ports) -> Result<(), Self::Error>;
+    fn step(&mut self, hardware: &Hardware) -> Result<(), Self::Error>;
+
+    /// Tells the guest, if it can be told, that it was paused.
+    fn resumed(&mut self) {}
 }
 
 pub fn spawn(
     index: u8,
     mut vcpu: impl Run,
-    ports: Arc<Ports>,
+    hardware: Arc<Hardware>,
+    pass: Pass,
     ending: Arc<Ending>,
 ) -> io::Result<JoinHandle<()>> {
     let run = move || {
@@ -32,8 +36,11 @@ pub fn spawn(
             return ending.announce(Err(error.to_string()));
         }
         let mut outcome = Ok(());
-        while outcome.is_ok() && !ports.i8042.wants_reset() {
-            outcome = vcpu.step(&ports);
+        while outcome.is_ok() && !hardware.ports.i8042.wants_reset() {
+            if pass.wait_while_closed() {
+                vcpu.resumed();
+            }
+            outcome = vcpu.step(&hardware);
         }
         ending.announce(outcome.map_err(|cause| cause.to_string()));
     };

@@ -1,4 +1,4 @@
-//! Giving an ordinary VM its virtio devices, and the thread that serves them.
+//! Giving a VM its virtio devices, and the thread that serves them.
 
 use std::sync::Arc;
 use std::{io, thread};
@@ -11,11 +11,11 @@ use hushfire_virtio::net::{self, Net};
 use hushfire_virtio::vsock::{self, Vsock};
 use hushfire_virtio::{Device, EventLoop, Mmio};
 
+use crate::board::{self, Board};
 use crate::config::DevicesConfig;
 use crate::devices::MmioDevice;
 use crate::ending::Ending;
 use crate::metrics::{self, Kind};
-use crate::plain::{self, Board};
 use crate::seccomp::{self, Role};
 
 /// Why a device cannot be made or changed.
@@ -32,7 +32,7 @@ pub enum Error {
     #[error(transparent)]
     Vsock(#[from] vsock::Error),
     #[error(transparent)]
-    Board(#[from] plain::Error),
+    Board(#[from] board::Error),
     #[error(transparent)]
     Seccomp(#[from] seccomp::Error),
     #[error("cannot serve the virtio devices: {0}")]
@@ -67,13 +67,6 @@ impl Attached {
         let mut devices = Devices::default();
         if config.any().is_none() {
             return Ok(Self { devices, events: None, counted: Vec::new() });
-        }
-        if let Some(root) = config.root() {
-            board.add_kernel_argument(match &root.partuuid {
-                Some(uuid) if !uuid.is_empty() => format!("root=PARTUUID={uuid}"),
-                _ => "root=/dev/vda".to_owned(),
-            });
-            board.add_kernel_argument(if root.is_read_only { "ro" } else { "rw" });
         }
         let mut wiring = Wiring { events: EventLoop::new()?, counted: Vec::new(), board };
         if let Some(balloon) = &config.balloon {

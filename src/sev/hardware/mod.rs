@@ -18,9 +18,8 @@ use self::amd_sp::AmdSp;
 use self::probe::SnpHost;
 pub use self::probe::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
 use crate::error::{KvmError, failed};
-use crate::vcpu::Backend;
-use crate::vm::{Common, Launched};
-use crate::{LaunchError, LaunchPlan, PageKind, Settings, cpuid};
+use crate::vm::Common;
+use crate::{LaunchError, LaunchPlan, PageKind, Settings};
 
 /// The hypercall as which KVM forwards a page state change.
 const KVM_HC_MAP_GPA_RANGE: u64 = 12;
@@ -28,17 +27,17 @@ const KVM_HC_MAP_GPA_RANGE: u64 = 12;
 pub(crate) struct Hardware {
     common: Arc<Common>,
     /// KVM goes on using the descriptor of `/dev/sev` for the guest's requests.
-    _host: SnpHost,
+    host: SnpHost,
     /// Closing the guest_memfd would take the guest's private memory away.
     _private: OwnedFd,
 }
 
 impl Hardware {
-    pub fn launch(
+    pub fn begin(
         kvm: &Kvm,
         plan: &LaunchPlan,
         settings: &Settings,
-    ) -> Result<Launched, LaunchError> {
+    ) -> Result<(Arc<Common>, Self), LaunchError> {
         let host = SnpHost::open(kvm)?;
         let common = Common::new(kvm, KVM_X86_SNP_VM, host.c_bit, plan)?;
         let amd_sp = AmdSp { vm: &common.fd, device: &host.device };
@@ -50,19 +49,18 @@ impl Hardware {
         let private = map_memory(&common)?;
 
         amd_sp.launch_start(settings.policy)?;
-        let cpuid = cpuid::page(host.c_bit);
         for page in plan.pages() {
             match page.kind {
-                PageKind::Cpuid => amd_sp.add_cpuid_page(page.address, &cpuid)?,
+                PageKind::Cpuid => amd_sp.add_cpuid_page(page.address, &common.cpuid)?,
                 kind => amd_sp.add_page(page.address, kind, &mut page.contents.clone())?,
             }
         }
-        let vcpus = common.create_vcpus(plan, &cpuid)?;
-        amd_sp.launch_finish(settings.host_data)?;
+        Ok((common.clone(), Self { common, host, _private: private }))
+    }
 
-        let hardware = Arc::new(Self { common: common.clone(), _host: host, _private: private });
-        let attach = |fd| (fd, Backend::Hardware(hardware.clone()));
-        Ok((common, vcpus.into_iter().map(attach).collect()))
+    /// Has the vCPUs measured.
+    pub fn finish(&self, settings: &Settings) -> Result<(), LaunchError> {
+        AmdSp { vm: &self.common.fd, device: &self.host.device }.launch_finish(settings.host_data)
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct SimulatedCpu {
 }
 
 impl SimulatedCpu {
-    pub(super) fn new(simulator: Simulator, fd: &mut VcpuFd) -> Self {
+    pub fn new(simulator: Simulator, fd: &mut VcpuFd) -> Self {
         // Every exit then brings the registers along, without a system call of their own.
         fd.set_sync_valid_reg(SyncReg::Register);
         Self { simulator, ghcb: GhcbState::default(), met: BTreeMap::new() }

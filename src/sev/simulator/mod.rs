@@ -27,8 +27,7 @@ pub(crate) use self::cpu::SimulatedCpu;
 use self::memory::Memory;
 use self::patch::Sites;
 pub use self::rule::Rule;
-use crate::vcpu::Backend;
-use crate::vm::{Common, Launched};
+use crate::vm::Common;
 use crate::{LaunchError, LaunchPlan, PAGE, PageKind, Settings, cpuid};
 
 /// A handle on the simulated machine, which all vCPUs share.
@@ -46,17 +45,16 @@ struct Machine {
 }
 
 impl Simulator {
-    pub fn launch(
+    pub fn begin(
         kvm: &Kvm,
         plan: &LaunchPlan,
         settings: &Settings,
-    ) -> Result<Launched, LaunchError> {
-        let cpuid = cpuid::page(SIMULATED_C_BIT);
-        let address_bits = cpuid::physical_address_bits(&cpuid);
+    ) -> Result<(Arc<Common>, Self), LaunchError> {
+        let common = Common::new(kvm, KVM_X86_DEFAULT_VM, SIMULATED_C_BIT, plan)?;
+        let address_bits = cpuid::physical_address_bits(&common.cpuid);
         if address_bits <= SIMULATED_C_BIT {
             return Err(LaunchError::TooFewAddressBits(address_bits));
         }
-        let common = Common::new(kvm, KVM_X86_DEFAULT_VM, SIMULATED_C_BIT, plan)?;
         msrs::intercept(&common.fd)?;
         let mut memory = Memory::new(common.clone())?;
 
@@ -69,21 +67,15 @@ impl Simulator {
             match page.kind {
                 PageKind::Normal => private.copy_from(&*page.contents),
                 PageKind::Secrets => private.copy_from(&amd_sp.secrets_page()),
-                PageKind::Cpuid => private.copy_from(cpuid.as_bytes()),
+                PageKind::Cpuid => private.copy_from(common.cpuid.as_bytes()),
             }
         }
         let mut sites = Sites::default();
         sites.patch(&memory, VERIFIER..end);
 
-        let vcpus = common.create_vcpus(plan, &cpuid)?;
         let (unpatched, junk) = (plan.kernel_code().to_vec(), settings.junk);
         let machine = Machine { common: common.clone(), memory, amd_sp, sites, unpatched, junk };
-        let simulator = Self(Arc::new(Mutex::new(machine)));
-        let attach = |mut fd| {
-            let cpu = SimulatedCpu::new(simulator.clone(), &mut fd);
-            (fd, Backend::Simulated(cpu))
-        };
-        Ok((common, vcpus.into_iter().map(attach).collect()))
+        Ok((common, Self(Arc::new(Mutex::new(machine)))))
     }
 
     fn lock(&self) -> MutexGuard<'_, Machine> {

@@ -11,7 +11,7 @@ use super::{device_routes, monitor_routes};
 use crate::config::{self, BootSource, SevConfig, VmConfig};
 use crate::input::{self, JsonError};
 use crate::metrics::Counter;
-use crate::{FIRECRACKER_VERSION, Instance, instance, logger, metrics, monitor, plain, virtio};
+use crate::{FIRECRACKER_VERSION, Instance, board, instance, logger, metrics, monitor, virtio};
 
 /// The first segments of Firecracker's routes that this release lacks.
 const UNSUPPORTED: &[&str] = &["cpu-config", "hotplug", "pmem", "serial", "snapshot"];
@@ -38,7 +38,7 @@ pub enum Error {
     #[error(transparent)]
     Instance(#[from] instance::Error),
     #[error(transparent)]
-    Plain(#[from] plain::Error),
+    Board(#[from] board::Error),
     #[error(transparent)]
     Logger(#[from] logger::Error),
     #[error(transparent)]
@@ -139,7 +139,7 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("PUT", "actions") => match input::json::<Action>(request.body)?.action_type {
             ActionType::InstanceStart => Ok(instance.start().map(|()| Response::DONE)?),
             ActionType::SendCtrlAltDel => {
-                Ok(instance.plain()?.send_ctrl_alt_del().map(|()| Response::DONE)?)
+                Ok(instance.machine()?.send_ctrl_alt_del().map(|()| Response::DONE)?)
             }
             _ if !instance.has_started() => Err(instance::Error::NotStarted.into()),
             ActionType::FlushMetrics => Ok(metrics::flush().map(|()| Response::DONE)?),
@@ -147,10 +147,10 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         ("PATCH", "vm") => {
             match input::json::<VmUpdate>(request.body)?.state {
                 VmState::Paused => {
-                    Counter::Pause.time(|| Ok::<_, Error>(instance.plain()?.pause()?))?
+                    Counter::Pause.time(|| Ok::<_, Error>(instance.machine()?.pause()?))?
                 }
                 VmState::Resumed => {
-                    Counter::Resume.time(|| instance.plain().map(|vm| vm.resume()))?
+                    Counter::Resume.time(|| instance.machine().map(|vm| vm.resume()))?
                 }
             }
             Ok(Response::DONE)

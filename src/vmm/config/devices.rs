@@ -74,6 +74,16 @@ impl DevicesConfig {
         self.drives.first().filter(|drive| drive.is_root_device)
     }
 
+    /// What has the kernel mount that drive.
+    pub(crate) fn root_arguments(&self) -> Vec<String> {
+        let Some(root) = self.root() else { return Vec::new() };
+        let device = match &root.partuuid {
+            Some(uuid) if !uuid.is_empty() => format!("root=PARTUUID={uuid}"),
+            _ => "root=/dev/vda".to_owned(),
+        };
+        vec![device, if root.is_read_only { "ro" } else { "rw" }.to_owned()]
+    }
+
     /// The config file's key for one of the devices, if there are any.
     pub(crate) fn any(&self) -> Option<&'static str> {
         let keys = [

@@ -5,21 +5,18 @@ use std::convert::Infallible;
 use vm_superio::Trigger;
 use vmm_sys_util::eventfd::EventFd;
 
-/// An edge-triggered line. The default leads nowhere, for a VM with no interrupt controller.
-#[derive(Default)]
-pub struct InterruptLine(Option<EventFd>);
+/// An edge-triggered line.
+pub struct InterruptLine(EventFd);
 
 impl InterruptLine {
     /// The line that KVM raises when `irqfd` is written.
     pub fn new(irqfd: EventFd) -> Self {
-        Self(Some(irqfd))
+        Self(irqfd)
     }
 
     pub fn raise(&self) {
-        if let Some(irqfd) = &self.0 {
-            // Only a full counter fails, and then an interrupt is on its way already.
-            let _ = irqfd.write(1);
-        }
+        // Only a full counter fails, and then an interrupt is on its way already.
+        let _ = self.0.write(1);
     }
 }
 

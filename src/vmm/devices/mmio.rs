@@ -22,11 +22,14 @@ impl MmioBus {
         Self { pages: vec![boot_timer] }
     }
 
-    /// Gives `device` the next page, and says where that is.
-    pub fn add(&mut self, device: Arc<dyn MmioDevice>) -> u32 {
-        let address = Self::START + self.pages.len() as u32 * Self::DEVICE_SIZE;
+    /// Gives `device` the next page.
+    pub fn add(&mut self, device: Arc<dyn MmioDevice>) {
         self.pages.push(Some(device));
-        address
+    }
+
+    /// The page of the device that is added after `index` others.
+    pub fn address_of(index: usize) -> u32 {
+        Self::START + (1 + index as u32) * Self::DEVICE_SIZE
     }
 
     pub fn read(&self, address: u64, data: &mut [u8]) {

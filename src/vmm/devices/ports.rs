@@ -15,11 +15,6 @@ impl Ports {
         Self { serial: Serial::new(serial), i8042: I8042::new(keyboard) }
     }
 
-    /// The ports of a VM that has no interrupt controller.
-    pub fn without_interrupts() -> Self {
-        Self::new(InterruptLine::default(), InterruptLine::default())
-    }
-
     pub fn read(&self, port: u16) -> u8 {
         match port {
             serial::FIRST_PORT..=serial::LAST_PORT => self.serial.read(port),

@@ -1,4 +1,4 @@
-//! Where things are in an ordinary VM's guest-physical memory, in order, and its interrupt lines.
+//! Where things are in an ordinary VM's guest-physical memory, in order.
 
 use std::ops::Range;
 
@@ -23,13 +23,6 @@ pub const MP_TABLE: u64 = BIOS_AREA.start;
 pub const RSDP: u64 = 0xe_0000;
 /// The kernel and its initrd lie below this, and devices above.
 pub const LOW_RAM_LIMIT: u64 = 3 * GIB;
-pub const IO_APIC: u32 = 0xfec0_0000;
-pub const LOCAL_APIC: u32 = 0xfee0_0000;
-/// Three pages that Intel processors need for real mode.
-pub const TSS: usize = 0xfffb_d000;
 
 /// Where RAM may lie. Firecracker keeps the gaps for devices.
 pub const RAM_BANKS: [Range<u64>; 3] = [0..LOW_RAM_LIMIT, 4 * GIB..256 * GIB, 512 * GIB..u64::MAX];
-
-/// The I/O APIC's pins that no legacy device has.
-pub const VIRTIO_IRQS: Range<u32> = 5..24;

@@ -1,7 +1,8 @@
 //! The processors and interrupt lines, for a kernel without ACPI (MultiProcessor Specification
 //! 1.4, chapter 4).
 
-use super::layout::{IO_APIC, LOCAL_APIC, MP_TABLE, VIRTIO_IRQS};
+use super::layout::MP_TABLE;
+use crate::board::{IO_APIC, LOCAL_APIC, VIRTIO_IRQS};
 
 const REVISION: u8 = 4;
 const POINTER_SIZE: u32 = 16;

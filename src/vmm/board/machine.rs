@@ -1,20 +1,17 @@
-//! An ordinary VM once it runs.
+//! A kernel's VM once it runs.
 
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use kvm_ioctls::VcpuFd;
 use vmm_sys_util::signal::Killable;
 
-use super::board::Hardware;
 use super::gate::Gate;
-use super::vcpu::Vcpu;
-use super::{Error, cannot};
+use super::{Error, Hardware, cannot};
 use crate::devices::{Ports, standard_input};
 use crate::ending::Ending;
-use crate::vcpu;
+use crate::vcpu::{self, Run};
 
 /// How long a vCPU may take to pause. One that writes to a full console never does.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,19 +30,16 @@ pub struct Machine {
 impl Machine {
     pub(super) fn run(
         hardware: Hardware,
-        vcpus: Vec<VcpuFd>,
-        ports: Ports,
+        vcpus: Vec<impl Run>,
         ending: &Arc<Ending>,
     ) -> Result<Self, Error> {
-        let (hardware, ports, gate) = (Arc::new(hardware), Arc::new(ports), Arc::<Gate>::default());
-        let vcpus: Vec<_> = vcpus
-            .into_iter()
-            .map(|fd| Vcpu { fd, hardware: Arc::clone(&hardware), pass: gate.issue_pass() })
-            .collect();
+        let (ports, hardware) = (Arc::clone(&hardware.ports), Arc::new(hardware));
+        let gate = Arc::<Gate>::default();
         let kick = vcpu::kick_signal().map_err(cannot("handle a signal"))?;
 
-        let spawn =
-            |(index, vcpu)| vcpu::spawn(index, vcpu, Arc::clone(&ports), Arc::clone(ending));
+        let spawn = |(index, vcpu)| {
+            vcpu::spawn(index, vcpu, Arc::clone(&hardware), gate.issue_pass(), Arc::clone(ending))
+        };
         let threads = (0..).zip(vcpus).map(spawn).collect::<Result<_, _>>();
         // The guest may have begun, so this failure cannot be taken back.
         let threads = threads

@@ -8,7 +8,7 @@ use std::io;
 use kvm_bindings::{
     CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2 as Leaf,
 };
-use kvm_ioctls::{Cap, Kvm, VcpuFd};
+use kvm_ioctls::{Cap, Kvm};
 
 use super::{Error, cannot};
 use crate::config::MachineConfig;
@@ -49,11 +49,10 @@ impl Cpuid {
         })
     }
 
-    pub fn set(&self, vcpu: &VcpuFd, index: u8) -> Result<(), Error> {
-        CpuId::from_entries(&self.leaves(index.into()))
-            .map_err(io::Error::other)
-            .and_then(|leaves| Ok(vcpu.set_cpuid2(&leaves)?))
-            .map_err(cannot("set CPUID"))
+    /// The leaves of the vCPU with this `index`.
+    pub fn of(&self, index: u8) -> Result<CpuId, Error> {
+        let leaves = CpuId::from_entries(&self.leaves(index.into()));
+        leaves.map_err(io::Error::other).map_err(cannot("list CPUID's leaves"))
     }
 
     fn leaves(&self, id: u32) -> Vec<Leaf> {

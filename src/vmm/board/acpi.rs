@@ -10,8 +10,7 @@ use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
 
-use super::board::VirtioSlot;
-use super::layout::{IO_APIC, LOCAL_APIC, RSDP};
+use super::{IO_APIC, LOCAL_APIC, VirtioSlot};
 use crate::devices::{MmioBus, i8042, serial};
 
 const OEM: [u8; 6] = *b"HUSHFR";
@@ -26,12 +25,12 @@ const HAS_I8042: u16 = 1 << 1;
 const NO_VGA: u16 = 1 << 2;
 const NO_CMOS_CLOCK: u16 = 1 << 5;
 
-/// All the tables, as they lie in memory from [`RSDP`].
-pub fn tables(vcpu_count: u8, virtio: &[VirtioSlot]) -> Vec<u8> {
+/// All the tables, as they lie in memory from the RSDP, which is at `start`.
+pub fn tables(start: u64, vcpu_count: u8, virtio: &[VirtioSlot]) -> Vec<u8> {
     let mut tables = vec![0; Rsdp::len()];
     let mut place = |table: &dyn Aml| {
         tables.resize(tables.len().next_multiple_of(TABLE_ALIGNMENT), 0);
-        let address = RSDP + tables.len() as u64;
+        let address = start + tables.len() as u64;
         table.to_aml_bytes(&mut tables);
         address
     };

@@ -1,0 +1,65 @@
+//! An ordinary VM, from its memory to its kernel's first instruction.
+
+use std::sync::Arc;
+
+use kvm_ioctls::{Kvm, VcpuFd};
+use vm_memory::{Bytes, GuestAddress};
+
+use super::kernel::{self, Entry};
+use super::vcpu::Vcpu;
+use super::{Error, boot_data, cannot, layout, memory, mp_table, registers};
+use crate::board::{Board, Cpuid, Machine, VirtioSlot, acpi};
+use crate::config::{BootSource, MachineConfig, VmConfig};
+use crate::devices::BootTimer;
+use crate::ending::Ending;
+
+/// A board with empty memory.
+pub fn board(
+    kvm: &Kvm,
+    machine: &MachineConfig,
+    boot_timer: Option<BootTimer>,
+) -> Result<Board, Error> {
+    let memory = memory::map(machine)?;
+    let vm = kvm.create_vm().map_err(cannot("create a VM"))?;
+    // Once the interrupt controller exists, each new slot waits milliseconds for a grace period.
+    // SAFETY: The board keeps `memory` mapped, and each vCPU runs only while its thread holds the
+    // board's `Hardware`.
+    unsafe { memory::register(&vm, &memory) }?;
+    Ok(Board::new(Arc::new(vm), memory, boot_timer)?)
+}
+
+/// Loads the kernel and runs it.
+pub fn boot(
+    kvm: &Kvm,
+    board: Board,
+    config: &VmConfig,
+    source: &BootSource,
+    ending: &Arc<Ending>,
+) -> Result<Machine, Error> {
+    let entry = load(&board, config, source)?;
+    let cpuid = Cpuid::new(kvm, &config.machine_config)?;
+    let vcpus = (0..config.machine_config.vcpu_count).map(|id| create_vcpu(&board, &cpuid, id));
+    let vcpus = vcpus.collect::<Result<Vec<_>, _>>()?;
+    registers::enter(&vcpus[0], board.memory(), &entry)?;
+    Ok(board.start(vcpus.into_iter().map(|fd| Vcpu { fd }).collect(), ending)?)
+}
+
+fn load(board: &Board, config: &VmConfig, source: &BootSource) -> Result<Entry, Error> {
+    let mut arguments = config.devices.root_arguments();
+    arguments.extend(board.virtio().iter().map(VirtioSlot::kernel_argument));
+    let command_line = source.plain_command_line(&arguments)?;
+    let (memory, vcpu_count) = (board.memory(), config.machine_config.vcpu_count);
+    let (entry, initrd) = kernel::load(memory, source)?;
+    boot_data::write(memory, &entry, &command_line, initrd)?;
+    let acpi = acpi::tables(layout::RSDP, vcpu_count, board.virtio());
+    memory.write_slice(&acpi, GuestAddress(layout::RSDP))?;
+    memory.write_slice(&mp_table::table(vcpu_count), GuestAddress(layout::MP_TABLE))?;
+    Ok(entry)
+}
+
+fn create_vcpu(board: &Board, cpuid: &Cpuid, index: u8) -> Result<VcpuFd, Error> {
+    let vcpu = board.vm().create_vcpu(index.into()).map_err(cannot("create a vCPU"))?;
+    vcpu.set_cpuid2(&cpuid.of(index)?).map_err(cannot("set CPUID"))?;
+    registers::set_firmware_msrs(&vcpu)?;
+    Ok(vcpu)
+}
