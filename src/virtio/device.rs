@@ -7,7 +7,7 @@ use std::time::Instant;
 use crate::counts::Counts;
 use crate::event_loop::Watcher;
 use crate::queue::Queue;
-use crate::rate_limiter::TokenBucket;
+use crate::rate_limiter::{RateLimiter, TokenBucket};
 
 /// Why a device stops until its driver resets it.
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +55,24 @@ pub trait Device: Send + 'static {
 
     /// Lets go of the driver's buffers. None of them is touched after this returns.
     fn reset(&mut self) {}
+
+    /// Waits for the requests that the host's kernel is working on, and completes them.
+    fn settle(&mut self, _queues: &mut [Queue], _turn: &mut Turn) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The rate limiters, whose levels a snapshot holds.
+    fn limiters(&mut self) -> Vec<&mut RateLimiter> {
+        Vec::new()
+    }
+
+    /// Whatever else a snapshot must hold.
+    fn save(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// Takes what [`Device::save`] gave in another process.
+    fn restore(&mut self, _saved: &[u64]) {}
 }
 
 /// What a device is.

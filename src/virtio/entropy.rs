@@ -52,4 +52,8 @@ impl Device for Entropy {
         }
         Ok(())
     }
+
+    fn limiters(&mut self) -> Vec<&mut RateLimiter> {
+        vec![&mut self.limiter]
+    }
 }

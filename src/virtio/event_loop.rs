@@ -9,29 +9,46 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use vm_memory::GuestMemoryMmap;
+use vm_memory::bitmap::AtomicBitmap;
 use vmm_sys_util::epoll::{ControlOperation, Epoll, EpollEvent, EventSet};
 
+use crate::control::Control;
 use crate::device::Device;
 use crate::mmio::Mmio;
+use crate::queue::Queue;
 
 const EVENTS_A_WAIT: usize = 32;
 
 /// A VM's devices, and the means to wait for all of them at once.
 pub struct EventLoop {
     epoll: Arc<Epoll>,
-    members: Vec<Member>,
+    control: Arc<Control>,
+    dirty_pages: Option<Arc<AtomicBitmap>>,
+    /// The earliest of the members'.
+    deadline: Option<Instant>,
 }
 
-struct Member {
-    device: Arc<Mmio>,
-    watcher: Watcher,
+pub(crate) struct Member {
+    pub device: Arc<Mmio>,
+    pub watcher: Watcher,
     deadline: Option<Instant>,
 }
 
 impl EventLoop {
     /// A loop with no devices.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { epoll: Arc::new(Epoll::new()?), members: Vec::new() })
+        let epoll = Arc::new(Epoll::new()?);
+        Ok(Self { epoll, control: Arc::default(), dirty_pages: None, deadline: None })
+    }
+
+    /// Has the devices that are added from now on mark the guest's pages that they may write.
+    pub fn marking(self, dirty_pages: Option<Arc<AtomicBitmap>>) -> Self {
+        Self { dirty_pages, ..self }
+    }
+
+    /// The means to pause the devices.
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
     }
 
     /// Puts a device on the transport, with access to `memory`.
@@ -40,19 +57,19 @@ impl EventLoop {
         device: D,
         memory: &GuestMemoryMmap,
     ) -> io::Result<Arc<Mmio<D>>> {
-        let watcher = Watcher { epoll: Arc::clone(&self.epoll), member: self.members.len() as u64 };
+        let mut members = self.control.members();
+        let watcher = Watcher { epoll: Arc::clone(&self.epoll), member: members.len() as u64 };
         device.identity().source.iter().try_for_each(|source| watcher.watch(source))?;
-        let device = Arc::new(Mmio::new(device, memory)?);
+        let device = Arc::new(Mmio::new(device, || Queue::new(memory, &self.dirty_pages))?);
         watcher.watch(device.doorbell())?;
-        self.members.push(Member { device: device.clone(), watcher, deadline: None });
+        members.push(Member { device: device.clone(), watcher, deadline: None });
         Ok(device)
     }
 
     /// Serves the devices. It returns only if the host cannot wait for events any more.
     pub fn run(mut self) -> io::Error {
         loop {
-            let deadline = self.members.iter().filter_map(|member| member.deadline).min();
-            let timeout_ms = deadline.map_or(-1, |deadline| {
+            let timeout_ms = self.deadline.map_or(-1, |deadline| {
                 let rest = deadline.saturating_duration_since(Instant::now());
                 rest.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
             });
@@ -71,16 +88,18 @@ impl EventLoop {
     ) -> io::Result<usize> {
         let mut events = [EpollEvent::default(); EVENTS_A_WAIT];
         let mut turns = self.epoll.wait(timeout_ms, &mut events)?;
+        let mut members = self.control.members_once_resumed();
         let now = clock();
         for event in &events[..turns] {
-            self.members[(event.data() >> 32) as usize].serve(now, Some(event.fd()));
+            members[(event.data() >> 32) as usize].serve(now, Some(event.fd()));
         }
-        for member in &mut self.members {
+        for member in members.iter_mut() {
             if member.deadline.is_some_and(|deadline| deadline <= now) {
                 member.serve(now, None);
                 turns += 1;
             }
         }
+        self.deadline = members.iter().filter_map(|member| member.deadline).min();
         Ok(turns)
     }
 }

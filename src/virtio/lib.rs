@@ -15,11 +15,13 @@
 //! and a driver that breaks the specification stops only its own device, until it resets it.
 //!
 //! A device changes only under its transport's lock, and between turns its state is plain data
-//! and open files. Section numbers in comments are those of the virtio 1.2 specification.
+//! and open files, which is what lets `control` pause it and a snapshot hold it as `saved`. Section
+//! numbers in comments are those of the virtio 1.2 specification.
 
 pub mod balloon;
 pub mod block;
 mod buffers;
+mod control;
 mod counts;
 mod device;
 pub mod entropy;
@@ -30,12 +32,15 @@ pub mod net;
 mod queue;
 pub mod rate_limiter;
 mod registers;
+mod saved;
 pub mod vsock;
 
+pub use self::control::Control;
 pub use self::counts::{Count, Counts, Tally};
 pub use self::device::Device;
 pub use self::event_loop::EventLoop;
 pub use self::mmio::{DOORBELL_OFFSET, Mmio};
+pub use self::saved::{RestoreError, SavedDevice};
 
 #[cfg(test)]
 mod tests;

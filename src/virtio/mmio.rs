@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use virtio_bindings::virtio_mmio::*;
-use vm_memory::GuestMemoryMmap;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::counts::{Count, Counts};
-use crate::device::{Device, Turn};
+use crate::device::{Device, Fault, Turn};
 use crate::event_loop::Watcher;
+use crate::queue::Queue;
 use crate::registers::Registers;
+use crate::saved::{RestoreError, SavedDevice};
 
 /// The register whose writes only signal [`Mmio::doorbell`], as KVM can do by itself.
 pub const DOORBELL_OFFSET: u64 = VIRTIO_MMIO_QUEUE_NOTIFY as u64;
@@ -31,14 +32,14 @@ pub struct Mmio<D: Device + ?Sized = dyn Device> {
 }
 
 impl<D: Device> Mmio<D> {
-    pub(crate) fn new(device: D, memory: &GuestMemoryMmap) -> io::Result<Self> {
+    pub(crate) fn new(device: D, new_queue: impl Fn() -> Queue) -> io::Result<Self> {
         Ok(Self {
             doorbell: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?,
             interrupt: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?,
             counts: Arc::new(Counts::zero()),
             interrupt_status: AtomicU32::new(0),
             turnstile: Mutex::new(()),
-            registers: Mutex::new(Registers::new(device, memory)),
+            registers: Mutex::new(Registers::new(device, new_queue)),
         })
     }
 }
@@ -109,6 +110,43 @@ impl<D: Device + ?Sized> Mmio<D> {
         ready: Option<RawFd>,
         watcher: &Watcher,
     ) -> Option<Instant> {
+        self.turn(now, ready, watcher, D::serve)
+    }
+
+    pub(crate) fn settle(&self, now: Instant, watcher: &Watcher) {
+        self.turn(now, None, watcher, D::settle);
+        // A device that has stopped gets no turn, but the kernel may still hold its buffers.
+        let mut registers = self.lock();
+        if !registers.is_working() {
+            registers.device.reset();
+        }
+    }
+
+    pub(crate) fn save(&self) -> SavedDevice {
+        self.lock().save(self.interrupt_status.load(Ordering::SeqCst))
+    }
+
+    pub(crate) fn restore(&self, saved: SavedDevice) -> Result<(), RestoreError> {
+        // An interrupt may have been on its way to KVM, and a second does no harm.
+        match self.lock().restore(saved)? {
+            0 => {}
+            causes => self.raise(causes),
+        }
+        signal(&self.doorbell);
+        Ok(())
+    }
+
+    pub(crate) fn mark_held_pages(&self) {
+        self.lock().queues.iter().for_each(Queue::mark_held_pages);
+    }
+
+    fn turn(
+        &self,
+        now: Instant,
+        ready: Option<RawFd>,
+        watcher: &Watcher,
+        work: impl FnOnce(&mut D, &mut [Queue], &mut Turn) -> Result<(), Fault>,
+    ) -> Option<Instant> {
         let registers = &mut *self.lock();
         if !registers.is_working() {
             return None;
@@ -119,7 +157,7 @@ impl<D: Device + ?Sized> Mmio<D> {
         }
         let (complaints, counts) = (&mut registers.complaints, &*self.counts);
         let mut turn = Turn { now, ready, watcher, complaints, counts, deadline: None };
-        let outcome = registers.device.serve(&mut registers.queues, &mut turn);
+        let outcome = work(&mut registers.device, &mut registers.queues, &mut turn);
         let mut causes = 0;
         for needs in registers.queues.iter_mut().map(|queue| queue.end_turn()) {
             if needs.interrupt {

@@ -1,10 +1,12 @@
 //! A split virtqueue (section 2.7), whose every descriptor is a claim until it is checked.
 
 use std::num::Wrapping;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use virtio_bindings::virtio_ring::VRING_AVAIL_F_NO_INTERRUPT;
 use virtio_queue::{QueueOwnedT, QueueState, QueueT};
+use vm_memory::bitmap::AtomicBitmap;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
 
 use crate::buffers::Buffers;
@@ -35,6 +37,8 @@ pub struct Chain {
 pub struct Queue {
     ring: virtio_queue::Queue,
     memory: GuestMemoryMmap,
+    /// By guest address. A page is marked when it is lent, since the kernel does most writing.
+    dirty_pages: Option<Arc<AtomicBitmap>>,
     /// The used index at the end of the last turn.
     announced: Wrapping<u16>,
     chains_taken: u16,
@@ -49,9 +53,10 @@ pub struct Needs {
 }
 
 impl Queue {
-    pub fn new(memory: GuestMemoryMmap) -> Self {
-        let (ring, announced) = Default::default();
-        Self { ring, memory, announced, chains_taken: 0, bytes_taken: 0, cut_short: false }
+    pub fn new(memory: &GuestMemoryMmap, dirty_pages: &Option<Arc<AtomicBitmap>>) -> Self {
+        let (memory, dirty_pages) = (memory.clone(), dirty_pages.clone());
+        let (ring, announced, chains_taken, bytes_taken, cut_short) = Default::default();
+        Self { ring, memory, dirty_pages, announced, chains_taken, bytes_taken, cut_short }
     }
 
     /// Starts to use the rings that the driver has described.
@@ -60,14 +65,34 @@ impl Queue {
         let areas = [
             (state.desc_table, size * DESCRIPTOR_SIZE),
             (state.avail_ring, ENTRIES + size * AVAILABLE_ENTRY_SIZE + 2),
-            (state.used_ring, ENTRIES + size * USED_ENTRY_SIZE + 2),
+            (state.used_ring, used_ring_len(state.size)),
         ];
         let ring = virtio_queue::Queue::try_from(state)?;
         for (start, len) in areas {
             self.memory.get_slice(GuestAddress(start), len as usize)?;
         }
         (self.ring, self.announced) = (ring, Wrapping(state.next_used));
+        self.mark_held_pages();
         Ok(())
+    }
+
+    /// How many chains have been given back.
+    pub fn position(&self) -> u16 {
+        self.ring.next_used()
+    }
+
+    /// Marks the used ring, and the chains that a settled device has yet to give back.
+    pub fn mark_held_pages(&self) {
+        let Some(dirty) = self.dirty_pages.as_ref().filter(|_| self.ring.ready()) else { return };
+        dirty.set_addr_range(self.ring.used_ring() as usize, used_ring_len(self.size()) as usize);
+        let held = self.ring.next_avail().wrapping_sub(self.position());
+        let rewound = QueueState { next_avail: self.position(), ..self.ring.state() };
+        let Ok(mut rewound) = virtio_queue::Queue::try_from(rewound) else { return };
+        for chain in rewound.iter(&self.memory).into_iter().flatten().take(held.into()) {
+            for descriptor in chain.writable().take(MAX_SIZE.into()) {
+                dirty.set_addr_range(descriptor.addr().0 as usize, descriptor.len() as usize);
+            }
+        }
     }
 
     pub fn stop(&mut self) {
@@ -108,6 +133,9 @@ impl Queue {
                 true => chain.writable.push(slice),
                 false if chain.writable.is_empty() => chain.readable.push(slice),
                 false => return Err(Fault::Chain),
+            }
+            if let Some(dirty) = self.dirty_pages.as_ref().filter(|_| descriptor.is_write_only()) {
+                dirty.set_addr_range(descriptor.addr().0 as usize, slice.len());
             }
             whole = !descriptor.has_next();
         }
@@ -168,4 +196,8 @@ impl Queue {
             Ok(field(0)? & VRING_AVAIL_F_NO_INTERRUPT as u16 == 0)
         }
     }
+}
+
+fn used_ring_len(size: u16) -> u64 {
+    ENTRIES + u64::from(size) * USED_ENTRY_SIZE + 2
 }

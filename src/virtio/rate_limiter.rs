@@ -61,21 +61,25 @@ impl RateLimiterConfig {
     }
 }
 
+/// The level and the burst that are left in each of a limiter's buckets.
+pub(crate) type SavedLimiter = [Option<(i128, u64)>; 2];
+
+/// A device's buckets.
 #[derive(Default)]
-pub(crate) struct RateLimiter {
+pub struct RateLimiter {
     bytes: Option<TokenBucket>,
     requests: Option<TokenBucket>,
 }
 
 impl RateLimiter {
-    pub fn new(config: Option<RateLimiterConfig>) -> Self {
+    pub(crate) fn new(config: Option<RateLimiterConfig>) -> Self {
         let mut limiter = Self::default();
         limiter.update(config);
         limiter
     }
 
     /// Replaces the buckets that `update` has with full ones.
-    pub fn update(&mut self, update: Option<RateLimiterConfig>) {
+    pub(crate) fn update(&mut self, update: Option<RateLimiterConfig>) {
         let RateLimiterConfig { bandwidth, ops } = update.unwrap_or_default();
         for (bucket, config) in [(&mut self.bytes, bandwidth), (&mut self.requests, ops)] {
             if let Some(config @ TokenBucketConfig { size, one_time_burst, refill_time }) = config {
@@ -87,16 +91,34 @@ impl RateLimiter {
     }
 
     /// Whether a request may start. If not, the device gets a turn when one may.
-    pub fn admits(&mut self, turn: &mut Turn, refusals: Count) -> bool {
+    pub(crate) fn admits(&mut self, turn: &mut Turn, refusals: Count) -> bool {
         let buckets = self.bytes.iter_mut().chain(&mut self.requests);
         let until = buckets.filter_map(|bucket| bucket.empty_until(turn.now)).max();
         until.inspect(|&time| turn.wake_at(time)).inspect(|_| turn.counts.count(refusals)).is_none()
     }
 
     /// Pays for a request that was admitted.
-    pub fn charge(&mut self, bytes: usize) {
+    pub(crate) fn charge(&mut self, bytes: usize) {
         self.bytes.iter_mut().for_each(|bucket| bucket.take(bytes as u64));
         self.requests.iter_mut().for_each(|bucket| bucket.take(1));
+    }
+
+    pub(crate) fn save(&mut self) -> SavedLimiter {
+        [&mut self.bytes, &mut self.requests].map(|bucket| {
+            let bucket = bucket.as_mut()?;
+            bucket.empty_until(Instant::now());
+            Some((bucket.level, bucket.burst))
+        })
+    }
+
+    pub(crate) fn restore(&mut self, saved: SavedLimiter) {
+        for (bucket, saved) in [&mut self.bytes, &mut self.requests].into_iter().zip(saved) {
+            if let (Some(bucket), Some((level, burst))) = (bucket, saved) {
+                // No request can cause a deeper debt.
+                let floor = -bucket.parts_a_token * i128::from(u64::MAX);
+                (bucket.level, bucket.burst) = (level.max(floor), burst);
+            }
+        }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::*;
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
-use virtio_queue::QueueState;
-use vm_memory::GuestMemoryMmap;
 
 use crate::device::{Complaints, Device, Fault, Identity, features};
 use crate::queue::{self, Queue};
+use crate::saved::{Layout, RestoreError, SavedDevice};
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VERSION: u32 = 2;
@@ -28,32 +28,31 @@ pub struct Registers<D: Device + ?Sized> {
     pub device: D,
 }
 
-#[derive(Default)]
-struct Written {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Written {
     status: u32,
     offered_half: u32,
     accepted_half: u32,
     accepted: u64,
     selected_queue: usize,
-    layouts: Vec<QueueState>,
+    layouts: Vec<Layout>,
 }
 
 impl Written {
     fn new(queue_count: usize) -> Self {
-        let layout = QueueState { max_size: queue::MAX_SIZE, ..QueueState::default() };
-        Self { layouts: vec![layout; queue_count], ..Self::default() }
+        Self { layouts: vec![Layout::default(); queue_count], ..Self::default() }
     }
 }
 
 impl<D: Device> Registers<D> {
-    pub fn new(device: D, memory: &GuestMemoryMmap) -> Self {
+    pub fn new(device: D, new_queue: impl Fn() -> Queue) -> Self {
         let mut identity = device.identity();
         identity.features |= VERSION_1 | EVENT_INDEX;
         Self {
             written: Written::new(identity.queue_count),
             config_generation: 0,
             complaints: Complaints::new(identity.name.clone()),
-            queues: (0..identity.queue_count).map(|_| Queue::new(memory.clone())).collect(),
+            queues: (0..identity.queue_count).map(|_| new_queue()).collect(),
             identity,
             device,
         }
@@ -75,7 +74,7 @@ impl<D: Device + ?Sized> Registers<D> {
                 half @ 0..2 => (self.identity.features >> (32 * half)) as u32,
                 _ => 0,
             },
-            VIRTIO_MMIO_QUEUE_NUM_MAX => layout.map_or(0, |layout| layout.max_size.into()),
+            VIRTIO_MMIO_QUEUE_NUM_MAX => layout.map_or(0, |_| queue::MAX_SIZE.into()),
             VIRTIO_MMIO_QUEUE_READY => layout.is_some_and(|layout| layout.ready).into(),
             VIRTIO_MMIO_STATUS => self.written.status,
             // There is no shared memory region.
@@ -105,6 +104,49 @@ impl<D: Device + ?Sized> Registers<D> {
     pub fn stop(&mut self, fault: &Fault, now: Instant) {
         self.written.status |= VIRTIO_CONFIG_S_NEEDS_RESET;
         self.complaints.log(now, format_args!("has stopped, because {fault}"));
+    }
+
+    pub fn save(&mut self, interrupt_status: u32) -> SavedDevice {
+        let mut written = self.written.clone();
+        for (layout, queue) in written.layouts.iter_mut().zip(&self.queues) {
+            layout.position = queue.position();
+        }
+        SavedDevice {
+            kind: self.identity.kind,
+            written,
+            config_space: self.device.config_space(),
+            config_generation: self.config_generation,
+            interrupt_status,
+            limiters: self.device.limiters().into_iter().map(|limiter| limiter.save()).collect(),
+            own: self.device.save(),
+        }
+    }
+
+    /// Gives the causes of the interrupt that the driver is owed.
+    pub fn restore(&mut self, saved: SavedDevice) -> Result<u32, RestoreError> {
+        if saved.kind != self.identity.kind || saved.written.layouts.len() != self.queues.len() {
+            return Err(RestoreError::Mismatch);
+        }
+        (self.written, self.config_generation) = (saved.written, saved.config_generation);
+        let Written { layouts, accepted, status, .. } = &self.written;
+        // A queue that has stopped its device would not start again.
+        for (layout, queue) in layouts.iter().zip(&mut self.queues) {
+            if layout.ready && status & STOPPED == 0 {
+                queue.start(layout.state(accepted & EVENT_INDEX != 0))?;
+            }
+        }
+        if self.is_working() {
+            self.device.activate(*accepted);
+        }
+        self.device.restore(&saved.own);
+        let limiters = self.device.limiters().into_iter().zip(saved.limiters);
+        limiters.for_each(|(limiter, saved)| limiter.restore(saved));
+        // A drive's file may have another size by now.
+        if self.device.config_space() == saved.config_space {
+            return Ok(saved.interrupt_status);
+        }
+        self.config_generation = self.config_generation.wrapping_add(1);
+        Ok(saved.interrupt_status | VIRTIO_MMIO_INT_CONFIG)
     }
 
     fn reset(&mut self) {
@@ -137,17 +179,17 @@ impl<D: Device + ?Sized> Registers<D> {
             _ if layout.ready || *status & VIRTIO_CONFIG_S_DRIVER_OK != 0 => {}
             VIRTIO_MMIO_QUEUE_NUM => layout.size = value.try_into().unwrap_or(0),
             VIRTIO_MMIO_QUEUE_DESC_LOW | VIRTIO_MMIO_QUEUE_DESC_HIGH => {
-                set_half(&mut layout.desc_table, half, value);
+                set_half(&mut layout.descriptors, half, value);
             }
             VIRTIO_MMIO_QUEUE_AVAIL_LOW | VIRTIO_MMIO_QUEUE_AVAIL_HIGH => {
-                set_half(&mut layout.avail_ring, half, value);
+                set_half(&mut layout.available, half, value);
             }
             VIRTIO_MMIO_QUEUE_USED_LOW | VIRTIO_MMIO_QUEUE_USED_HIGH => {
-                set_half(&mut layout.used_ring, half, value);
+                set_half(&mut layout.used, half, value);
             }
             VIRTIO_MMIO_QUEUE_READY => {
-                (layout.ready, layout.event_idx_enabled) = (true, *accepted & EVENT_INDEX != 0);
-                self.queues[*selected_queue].start(*layout)?;
+                (layout.ready, layout.position) = (true, 0);
+                self.queues[*selected_queue].start(layout.state(*accepted & EVENT_INDEX != 0))?;
             }
             _ => {}
         }

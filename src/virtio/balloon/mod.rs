@@ -152,6 +152,19 @@ impl Device for Balloon {
         self.actual_pages = 0;
         self.statistics.iter_mut().for_each(|statistics| statistics.held = None);
     }
+
+    fn save(&self) -> Vec<u64> {
+        let report = self.statistics.iter().flat_map(Statistics::tags_and_values);
+        std::iter::once(self.actual_pages.into()).chain(report.flatten()).collect()
+    }
+
+    fn restore(&mut self, saved: &[u64]) {
+        let Some((&actual_pages, report)) = saved.split_first() else { return };
+        self.actual_pages = actual_pages as u32;
+        if let Some(statistics) = &mut self.statistics {
+            report.as_chunks().0.iter().for_each(|&[tag, value]| statistics.note(tag, value));
+        }
+    }
 }
 
 /// Frees the host's memory behind `count` of the guest's pages.
@@ -160,7 +173,7 @@ fn release(memory: &GuestMemoryMmap, first_page: u32, count: usize) -> io::Resul
     let pages = memory.get_slice(start, count * PAGE_SIZE).map_err(io::Error::other)?;
     let address = pages.ptr_guard_mut().as_ptr().cast();
     // SAFETY: The range is guest memory, to which no reference exists. It stays mapped, and only
-    // reads as zeros from now on.
+    // reads as zeros from now on, or as a snapshot's memory file.
     match unsafe { libc::madvise(address, pages.len(), libc::MADV_DONTNEED) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),

@@ -63,9 +63,7 @@ impl Statistics {
             turn.counts.count(Count::Reports);
             let entries = std::iter::from_fn(|| chain.readable.take().ok());
             for Entry { tag, value } in entries.take(MAX_ENTRIES) {
-                if let Some(name) = NAMES.get(usize::from(tag.get())) {
-                    self.latest.insert(name, value.get());
-                }
+                self.note(tag.get().into(), value.get());
             }
             self.held = Some((chain.head, turn.now));
         }
@@ -73,5 +71,15 @@ impl Statistics {
             turn.wake_at(since + self.interval);
         }
         Ok(())
+    }
+
+    pub fn note(&mut self, tag: u64, value: u64) {
+        if let Some(name) = NAMES.get(tag as usize) {
+            self.latest.insert(name, value);
+        }
+    }
+
+    pub fn tags_and_values(&self) -> impl Iterator<Item = [u64; 2]> {
+        (0..).zip(NAMES).filter_map(|(tag, name)| Some([tag, *self.latest.get(name)?]))
     }
 }

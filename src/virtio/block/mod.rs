@@ -133,4 +133,12 @@ impl Device for Block {
     fn reset(&mut self) {
         self.uring.iter_mut().for_each(Uring::drain);
     }
+
+    fn settle(&mut self, queues: &mut [Queue], turn: &mut Turn) -> Result<(), Fault> {
+        self.uring.as_mut().map_or(Ok(()), |uring| uring.settle(&mut queues[0], turn))
+    }
+
+    fn limiters(&mut self) -> Vec<&mut RateLimiter> {
+        vec![&mut self.limiter]
+    }
 }

@@ -75,15 +75,31 @@ impl Uring {
         Ok(())
     }
 
+    /// Waits for every request, and finishes it.
+    pub fn settle(&mut self, queue: &mut Queue, turn: &mut Turn) -> Result<(), Fault> {
+        while self.await_completion() {
+            self.advance(queue, turn)?;
+        }
+        Ok(())
+    }
+
     /// Waits until the kernel has let go of every request, and forgets them.
     pub fn drain(&mut self) {
-        while self.slots.iter().any(|slot| slot.file.is_some()) {
-            // Its errors are a signal or a passing lack of memory, and it is not safe to give up.
-            let _ = self.ring.submit_and_wait(1);
+        while self.await_completion() {
             while let Some((head, _)) = self.next_completion() {
                 self.slots[head].file = None;
             }
         }
+    }
+
+    /// Says whether any request is under way.
+    fn await_completion(&mut self) -> bool {
+        let is_busy = self.slots.iter().any(|slot| slot.file.is_some());
+        if is_busy {
+            // Its errors are a signal or a passing lack of memory, and it is not safe to give up.
+            let _ = self.ring.submit_and_wait(1);
+        }
+        is_busy
     }
 
     fn push(&mut self, head: usize) -> io::Result<()> {

@@ -196,4 +196,8 @@ impl Device for Net {
     fn reset(&mut self) {
         self.receiver = Receiver::default();
     }
+
+    fn limiters(&mut self) -> Vec<&mut RateLimiter> {
+        vec![&mut self.receive_limiter, &mut self.transmit_limiter]
+    }
 }

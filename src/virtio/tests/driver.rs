@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use virtio_bindings::virtio_config::*;
 use virtio_bindings::virtio_mmio::*;
+use vm_memory::bitmap::AtomicBitmap;
 use vm_memory::{ByteValued, Bytes, GuestAddress, GuestMemoryMmap};
 use zerocopy::IntoBytes;
 
-use crate::{Device, EventLoop, Mmio};
+use crate::{Control, Device, EventLoop, Mmio, RestoreError};
 
 pub const MEMORY_SIZE: u64 = 8 << 20;
 pub const QUEUE_SIZE: u16 = 256;
@@ -23,6 +24,10 @@ pub fn areas(queue: usize) -> [u64; 3] {
     [1, 2, 3].map(|page| (queue as u64 * 3 + page) * 4096)
 }
 
+fn event_loop(dirty_pages: &Arc<AtomicBitmap>) -> EventLoop {
+    EventLoop::new().unwrap().marking(Some(Arc::clone(dirty_pages)))
+}
+
 #[derive(Clone, Default)]
 struct Ring {
     next_descriptor: u16,
@@ -33,6 +38,7 @@ struct Ring {
 pub struct Driver<D: Device> {
     pub device: Arc<Mmio<D>>,
     pub memory: GuestMemoryMmap,
+    pub dirty_pages: Arc<AtomicBitmap>,
     pub now: Instant,
     events: EventLoop,
     rings: [Ring; 3],
@@ -43,12 +49,26 @@ impl<D: Device> Driver<D> {
     /// Starts `device` with all of its features.
     pub fn new(device: D) -> Self {
         let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_SIZE as usize)]);
-        let (memory, mut events) = (memory.unwrap(), EventLoop::new().unwrap());
+        let dirty_pages = Arc::new(AtomicBitmap::new(MEMORY_SIZE as _, 4096.try_into().unwrap()));
+        let (memory, mut events) = (memory.unwrap(), event_loop(&dirty_pages));
         let device = events.add(device, &memory).unwrap();
         let (now, rings) = (Instant::now(), Default::default());
-        let mut driver = Self { device, memory, now, events, rings, free: HEAP };
+        let mut driver = Self { device, memory, dirty_pages, now, events, rings, free: HEAP };
         driver.restart(0, QUEUE_SIZE.into());
         driver
+    }
+
+    pub fn control(&self) -> &Arc<Control> {
+        self.events.control()
+    }
+
+    /// Replaces the device with `new`, as a snapshot does.
+    pub fn move_to(&mut self, new: D) -> Result<(), RestoreError> {
+        self.control().pause();
+        let saved = self.control().save();
+        self.events = event_loop(&self.dirty_pages);
+        self.device = self.events.add(new, &self.memory).unwrap();
+        self.control().restore(saved)
     }
 
     /// Resets the device and sets it up, with the features in `flipped` changed.

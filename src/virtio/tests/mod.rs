@@ -6,4 +6,5 @@ mod driver;
 mod hostile;
 mod mmds;
 mod net;
+mod snapshots;
 mod vsock;

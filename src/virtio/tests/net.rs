@@ -16,11 +16,15 @@ pub fn interface() -> (Driver<Net>, UnixDatagram) {
 }
 
 pub fn interface_with(mmds: Option<&Arc<Mmds>>) -> (Driver<Net>, UnixDatagram) {
+    let (device, host) = device();
+    (Driver::new(device.offering(mmds)), host)
+}
+
+pub fn device() -> (Net, UnixDatagram) {
     let (tap, host) = UnixDatagram::pair().unwrap();
     tap.set_nonblocking(true).unwrap();
     host.set_nonblocking(true).unwrap();
-    let net = Net::on(OwnedFd::from(tap).into(), &InterfaceConfig::default());
-    (Driver::new(net.offering(mmds)), host)
+    (Net::on(OwnedFd::from(tap).into(), &InterfaceConfig::default()), host)
 }
 
 #[test]

@@ -171,3 +171,22 @@ fn a_slow_reader_loses_nothing_and_a_guest_past_its_credit_is_reset() {
         }
     }
 }
+
+#[test]
+fn a_restored_guest_hears_of_the_reset_before_any_new_call() {
+    let mut guest = Guest::new();
+    (0..8).for_each(|_| guest.driver.offer(2, &[], &[4]));
+    let _old = guest.call("CONNECT 52\n");
+    guest.expect(op::REQUEST);
+
+    guest.directory = TempDir::new().unwrap();
+    let uds_path = guest.directory.path().join("v");
+    let device = Vsock::new(&VsockConfig { guest_cid: 3, uds_path, vsock_id: None }).unwrap();
+    guest.driver.move_to(device).unwrap();
+    let _new = guest.call("CONNECT 52\n");
+    assert_eq!(guest.driver.written(2).unwrap(), [0; 4]);
+    assert!(guest.receive().is_none());
+    guest.driver.offer(2, &[], &[4]);
+    assert_eq!(guest.expect(op::REQUEST).0.source_port, (1 << 30) + 1);
+    assert!(guest.driver.used(2).is_none());
+}

@@ -3,6 +3,7 @@
 mod connection;
 mod host;
 pub(crate) mod packet;
+mod reset_event;
 mod switchboard;
 
 use std::io;
@@ -14,6 +15,7 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 
 use self::host::Listener;
 use self::packet::{HEADER_SIZE, HOST_CID, Header};
+use self::reset_event::ResetEvent;
 use self::switchboard::Switchboard;
 use crate::buffers::Buffers;
 use crate::counts::Count;
@@ -22,7 +24,7 @@ use crate::queue::{Chain, Queue};
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
-/// The third is for events, of which a VM that stays on its host has none.
+const EVENT_QUEUE: usize = 2;
 const QUEUE_COUNT: usize = 3;
 
 /// Why the socket device cannot be made.
@@ -63,6 +65,7 @@ pub struct Vsock {
     /// False only if nobody was waiting at the last accept, and the socket has not signalled since.
     listener_has_callers: bool,
     switchboard: Switchboard,
+    reset_event: ResetEvent,
     chain: Chain,
     room: Buffers,
 }
@@ -79,6 +82,7 @@ impl Vsock {
             listener: Listener::bind(uds_path).map_err(|why| Error::Bind(uds_path.clone(), why))?,
             listener_has_callers: true,
             switchboard: Switchboard::default(),
+            reset_event: ResetEvent::None,
             chain: Chain::default(),
             room: Buffers::default(),
         })
@@ -151,7 +155,9 @@ impl Device for Vsock {
         self.transmit(&mut queues[TRANSMIT_QUEUE], turn)?;
         self.switchboard.end_overdue(turn);
         let was_held_up = !self.switchboard.takes_packets();
-        self.receive(&mut queues[RECEIVE_QUEUE], turn)?;
+        if self.reset_event.serve(&mut queues[EVENT_QUEUE], &mut self.chain, turn)? {
+            self.receive(&mut queues[RECEIVE_QUEUE], turn)?;
+        }
         if was_held_up && self.switchboard.takes_packets() {
             turn.wake_at(turn.now);
         }
@@ -160,6 +166,17 @@ impl Device for Vsock {
     }
 
     fn reset(&mut self) {
-        self.switchboard = Switchboard::default();
+        (self.switchboard, self.reset_event) = Default::default();
+    }
+
+    /// The guest keeps the sockets of old connections until they are closed, so new ones must not
+    /// get their ports.
+    fn save(&self) -> Vec<u64> {
+        vec![self.switchboard.calls_made.into()]
+    }
+
+    fn restore(&mut self, saved: &[u64]) {
+        self.switchboard.calls_made = saved.first().map_or(0, |&calls| calls as u32);
+        self.reset_event = ResetEvent::Owed;
     }
 }

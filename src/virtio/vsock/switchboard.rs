@@ -29,7 +29,7 @@ pub struct Switchboard {
     line: VecDeque<Ports>,
     resets: VecDeque<Ports>,
     deadlines: BTreeMap<Ports, Instant>,
-    calls_made: u32,
+    pub calls_made: u32,
 }
 
 impl Switchboard {
@@ -138,8 +138,8 @@ impl Switchboard {
 
     fn free_ports(&mut self, guest: u32) -> Ports {
         loop {
-            let ports = Ports { host: FIRST_HOST_PORT + self.calls_made, guest };
-            self.calls_made = (self.calls_made + 1) % FIRST_HOST_PORT;
+            let ports = Ports { host: FIRST_HOST_PORT + self.calls_made % FIRST_HOST_PORT, guest };
+            self.calls_made = self.calls_made.wrapping_add(1);
             if !self.connections.contains_key(&ports) {
                 return ports;
             }
