@@ -13,14 +13,13 @@ use hushfire_vmm::api::{self, Server};
 use hushfire_vmm::config::{self, VmConfig};
 use hushfire_vmm::logger::{self, LoggerConfig};
 use hushfire_vmm::metrics::{self, MetricsConfig};
-use hushfire_vmm::{FIRECRACKER_VERSION, Instance, metadata, seccomp, signals};
+use hushfire_vmm::{FIRECRACKER_VERSION, Instance, metadata, seccomp, signals, snapshot};
 
 const BAD_LEVEL: u8 = 152;
 const BAD_ARGUMENTS: u8 = 153;
 
 /// Firecracker's flags that this release lacks.
-const UNSUPPORTED: [&str; 4] =
-    ["--describe-snapshot", "--enable-pci", "--seccomp-filter", "--snapshot-version"];
+const UNSUPPORTED: [&str; 2] = ["--enable-pci", "--seccomp-filter"];
 
 /// Runs one microVM, plain or confidential.
 #[derive(Parser)]
@@ -76,6 +75,12 @@ struct Arguments {
     /// Print the version
     #[arg(long)]
     version: bool,
+    /// Print the version of the snapshots that this release writes and loads
+    #[arg(long)]
+    snapshot_version: bool,
+    /// Print the version of this snapshot's state file
+    #[arg(long, value_name = "PATH")]
+    describe_snapshot: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -112,6 +117,12 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
     if arguments.version {
         let ours = env!("CARGO_PKG_VERSION");
         return Ok(writeln!(io::stdout(), "Firecracker v{FIRECRACKER_VERSION}\nHushfire v{ours}")?);
+    }
+    if arguments.snapshot_version {
+        return Ok(writeln!(io::stdout(), "{}", snapshot::VERSION)?);
+    }
+    if let Some(path) = arguments.describe_snapshot {
+        return Ok(writeln!(io::stdout(), "{}", snapshot::describe(&path)?)?);
     }
     signals::install().context("cannot install the signal handlers")?;
     logger::install(&arguments.id).map_err(|error| anyhow!("{error}"))?;

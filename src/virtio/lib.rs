@@ -30,6 +30,7 @@ pub mod mmds;
 mod mmio;
 pub mod net;
 mod queue;
+pub mod random;
 pub mod rate_limiter;
 mod registers;
 mod saved;

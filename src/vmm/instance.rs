@@ -11,7 +11,9 @@ use crate::config::{self, VmConfig};
 use crate::devices::{BootTimer, standard_input};
 use crate::ending::{Ending, Outcome};
 use crate::monitor::{self, SharedMonitor};
-use crate::{plain, virtio};
+use crate::plain::{self, PlainVm};
+use crate::snapshot::{self, CreateRequest, LoadRequest};
+use crate::virtio;
 
 /// Why an instance cannot do what it is asked.
 #[derive(Debug, thiserror::Error)]
@@ -51,12 +53,15 @@ pub enum Error {
     /// A kernel's machine cannot be put together, or do what it is asked.
     #[error(transparent)]
     Board(#[from] board::Error),
+    /// A snapshot cannot be created or loaded.
+    #[error(transparent)]
+    Snapshot(#[from] snapshot::Error),
 }
 
 /// A microVM in any phase. Every method may be called from any thread.
 pub struct Instance {
     id: String,
-    /// Held for the whole of a start, so that there is only one.
+    /// Held for the whole of a start, a pause, a resumption or a snapshot, so that none overlap.
     config: Mutex<VmConfig>,
     running: OnceLock<Running>,
     ending: Arc<Ending>,
@@ -65,7 +70,7 @@ pub struct Instance {
 }
 
 enum Running {
-    Plain(Machine, virtio::Devices),
+    Plain(PlainVm),
     Kernel(Machine, virtio::Devices),
     Monitor(Box<SharedMonitor>),
 }
@@ -114,12 +119,52 @@ impl Instance {
                 }
             }
         } else {
-            let mut board = plain::board(&kvm, &config.machine_config, boot_timer)?;
+            let memory = plain::memory::map(&config.machine_config, None)?;
+            let mut board = plain::board(&kvm, memory, &config.machine_config, boot_timer)?;
             let devices = virtio::Attached::new(&config.devices, &self.metadata, &mut board)?;
-            let machine = plain::boot(&kvm, board, &config, boot_source, &ending)?;
-            Running::Plain(machine, devices.serve(&ending)?)
+            let (machine, vcpus) = plain::boot(&kvm, board, &config, boot_source, &ending)?;
+            Running::Plain(PlainVm { vcpus, machine, devices: devices.serve(&ending)? })
         };
         self.running.get_or_init(|| running);
+        Ok(())
+    }
+
+    /// Returns once no vCPU and no device runs.
+    pub(crate) fn pause(&self) -> Result<(), Error> {
+        let (_config, (machine, devices)) = (self.lock_config(), self.machine_parts()?);
+        machine.pause()?;
+        devices.control.pause();
+        Ok(())
+    }
+
+    pub(crate) fn resume(&self) -> Result<(), Error> {
+        let (_config, (machine, devices)) = (self.lock_config(), self.machine_parts()?);
+        devices.control.resume();
+        machine.resume();
+        Ok(())
+    }
+
+    pub(crate) fn create_snapshot(&self, request: &CreateRequest) -> Result<(), Error> {
+        let config = self.lock_config();
+        match self.running.get().ok_or(Error::NotStarted)? {
+            Running::Plain(vm) => Ok(snapshot::create(vm, &config, request)?),
+            _ => Err(snapshot::Error::Confidential.into()),
+        }
+    }
+
+    /// Takes the place of configuring and starting the VM.
+    pub(crate) fn load_snapshot(&self, request: &LoadRequest) -> Result<(), Error> {
+        let mut config = self.config_mut()?;
+        if config.snp().is_some() {
+            return Err(snapshot::Error::Confidential.into());
+        } else if *config != VmConfig::default() {
+            return Err(snapshot::Error::Configured.into());
+        }
+        let kvm = Kvm::new().map_err(Error::Kvm)?;
+        let boot_timer = self.has_boot_timer.then(BootTimer::start);
+        let vm;
+        (vm, *config) = snapshot::load(&kvm, request, boot_timer, &self.metadata, &self.ending)?;
+        self.running.get_or_init(|| Running::Plain(vm));
         Ok(())
     }
 
@@ -185,9 +230,10 @@ impl Instance {
 
     fn machine_parts(&self) -> Result<(&Machine, &virtio::Devices), Error> {
         match self.running.get() {
-            Some(Running::Plain(machine, devices) | Running::Kernel(machine, devices)) => {
-                Ok((machine, devices))
-            }
+            Some(
+                Running::Plain(PlainVm { machine, devices, .. })
+                | Running::Kernel(machine, devices),
+            ) => Ok((machine, devices)),
             Some(_) => Err(Error::NoMachine),
             None => Err(Error::NotStarted),
         }

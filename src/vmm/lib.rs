@@ -8,6 +8,8 @@
 //! | An ordinary kernel | `plain` | a thread for each vCPU, on a `board` |
 //! | A kernel under SEV-SNP | [`confidential`] | the same |
 //! | The trusted monitor | [`confidential`] | whichever thread has a request, in [`monitor`] |
+//!
+//! An ordinary VM can also be saved in a [`snapshot`], and be built from one.
 
 pub mod api;
 mod board;
@@ -26,6 +28,7 @@ mod plain;
 mod porting;
 pub mod seccomp;
 pub mod signals;
+pub mod snapshot;
 mod vcpu;
 mod virtio;
 

@@ -1,4 +1,4 @@
-//! The files and FIFOs that the log and the metrics go to.
+//! The files and FIFOs that the VMM writes.
 
 use std::fs::File;
 use std::io;
@@ -20,4 +20,12 @@ pub(crate) fn open(role: &'static str, path: &Path) -> Result<File, OutputError>
     let mut options = File::options();
     options.read(true).append(true).create(true).custom_flags(libc::O_NONBLOCK);
     options.open(path).map_err(|cause| OutputError { role, path: path.to_owned(), cause })
+}
+
+/// The most bytes in a file. Writing more raises SIGXFSZ, which ends the process.
+pub(crate) fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: The call writes only to `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    limit.rlim_cur
 }

@@ -20,6 +20,11 @@ pub trait Run: Send + 'static {
     /// Runs the guest up to its next exit, and serves that.
     fn step(&mut self, hardware: &Hardware) -> Result<(), Self::Error>;
 
+    /// Finishes the instruction that made the last exit, so that the vCPU's state can be read.
+    fn settle(&mut self, _hardware: &Hardware) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
     /// Tells the guest, if it can be told, that it was paused.
     fn resumed(&mut self) {}
 }
@@ -37,10 +42,13 @@ pub fn spawn(
         }
         let mut outcome = Ok(());
         while outcome.is_ok() && !hardware.ports.i8042.wants_reset() {
-            if pass.wait_while_closed() {
-                vcpu.resumed();
-            }
-            outcome = vcpu.step(&hardware);
+            outcome = match pass.must_wait() {
+                false => vcpu.step(&hardware),
+                true => vcpu.settle(&hardware).map(|()| {
+                    pass.wait_while_closed();
+                    vcpu.resumed();
+                }),
+            };
         }
         ending.announce(outcome.map_err(|cause| cause.to_string()));
     };

@@ -9,7 +9,7 @@ use hushfire_virtio::entropy::Entropy;
 use hushfire_virtio::mmds::{self, Mmds, Store};
 use hushfire_virtio::net::{self, Net};
 use hushfire_virtio::vsock::{self, Vsock};
-use hushfire_virtio::{Device, EventLoop, Mmio};
+use hushfire_virtio::{Control, Device, EventLoop, Mmio};
 
 use crate::board::{self, Board};
 use crate::config::DevicesConfig;
@@ -47,6 +47,8 @@ pub struct Devices {
     pub balloon: Option<Arc<Mmio<Balloon>>>,
     pub drives: Vec<Arc<Mmio<Block>>>,
     pub interfaces: Vec<Arc<Mmio<Net>>>,
+    /// Of all the VM's devices.
+    pub control: Arc<Control>,
 }
 
 /// Devices that nothing serves yet. Dropping them closes and removes all that they opened.
@@ -68,7 +70,9 @@ impl Attached {
         if config.any().is_none() {
             return Ok(Self { devices, events: None, counted: Vec::new() });
         }
-        let mut wiring = Wiring { events: EventLoop::new()?, counted: Vec::new(), board };
+        let events = EventLoop::new()?.marking(board.hardware().dirty_pages.clone());
+        devices.control = Arc::clone(events.control());
+        let mut wiring = Wiring { events, counted: Vec::new(), board };
         if let Some(balloon) = &config.balloon {
             devices.balloon = Some(wiring.attach(Balloon::new(balloon), Kind::Balloon)?);
         }
@@ -87,6 +91,10 @@ impl Attached {
             wiring.attach(Entropy::new(entropy), Kind::Entropy)?;
         }
         Ok(Self { devices, events: Some(wiring.events), counted: wiring.counted })
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.devices.control
     }
 
     /// Starts the devices' thread. The guest runs already, so a failure ends the VM.

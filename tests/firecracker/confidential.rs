@@ -59,6 +59,15 @@ fn a_kernel_has_its_console_and_reset_line_through_the_ghcb() {
 }
 
 #[test]
+fn a_snapshot_is_refused() {
+    require_kvm!();
+    let vmm = with_monitor().spawn(&[]);
+    let mut client = vmm.connect();
+    client.start(&confidential()).assert_done();
+    client.snapshot("Full", "s".as_ref()).assert_fault("not supported on a confidential");
+}
+
+#[test]
 fn a_stale_hash_is_named_as_the_cause() {
     require_kvm!();
     let files = || {

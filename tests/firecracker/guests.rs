@@ -96,6 +96,112 @@ pub fn await_ctrl_c() -> &'static [u8] {
     assemble!("mov dx, 0x3f8", "2: in al, dx", "cmp al, 3", "jne 2b")
 }
 
+/// Counts on its console for ever, and keeps the count in the UART's scratch register.
+pub fn count() -> &'static [u8] {
+    assemble!(
+        "2: mov dx, 0x3ff",
+        "in al, dx",
+        "inc al",
+        "out dx, al",
+        "mov dx, 0x3f8",
+        "out dx, al",
+        "jmp 2b",
+    )
+}
+
+/// How many bytes [`remember`] prints in a line.
+pub const REMEMBERED_PLACES: usize = 11;
+
+/// Keeps each byte of input in many places, after printing a line of what those held before.
+pub fn remember() -> &'static [u8] {
+    assemble!(
+        // SSE, and the x2APIC.
+        "mov rax, cr4",
+        "or ah, 2",
+        "mov cr4, rax",
+        "mov ecx, 0x1b",
+        "rdmsr",
+        "or ah, 0xc",
+        "wrmsr",
+        "2: mov dx, 0x3fd",
+        "in al, dx",
+        "test al, 1",
+        "jz 2b",
+        "mov dx, 0x3f8",
+        "in al, dx",
+        "movzx ebx, al",
+        // A register, and the page that it chooses.
+        "mov eax, r12d",
+        "call 3f",
+        "shl r12d, 12",
+        "mov al, [r12 + 0x1001000]",
+        "call 3f",
+        "imul eax, ebx, 4096",
+        "mov [rax + 0x1001000], bl",
+        "mov r12d, ebx",
+        // A vector register.
+        "movups [0x5000], xmm1",
+        "mov al, [0x5000]",
+        "call 3f",
+        "mov [0x5000], bl",
+        "movups xmm1, [0x5000]",
+        "mov rax, dr0",
+        "call 3f",
+        "mov dr0, rbx",
+        // KERNEL_GS_BASE, and the local APIC's task priority.
+        "mov ecx, 0xc0000102",
+        "call 4f",
+        "mov ecx, 0x808",
+        "call 4f",
+        // The UART's scratch register, and the masks of both PICs.
+        "mov edx, 0x3ff",
+        "call 5f",
+        "mov edx, 0x21",
+        "call 5f",
+        "mov edx, 0xa1",
+        "call 5f",
+        // The keyboard controller's control byte.
+        "mov al, 0x20",
+        "out 0x64, al",
+        "in al, 0x60",
+        "call 3f",
+        "mov al, 0x60",
+        "out 0x64, al",
+        "mov al, bl",
+        "out 0x60, al",
+        // R13's byte if the TSC has not gone back, and else zero.
+        "rdtsc",
+        "shl rdx, 32",
+        "or rdx, rax",
+        "xor eax, eax",
+        "cmp rdx, r14",
+        "cmova eax, r13d",
+        "mov r14, rdx",
+        "mov r13d, ebx",
+        "call 3f",
+        "mov al, 10",
+        "call 3f",
+        "jmp 2b",
+        // Prints AL.
+        "3: mov dx, 0x3f8",
+        "out dx, al",
+        "ret",
+        // Prints and replaces the MSR in ECX.
+        "4: rdmsr",
+        "call 3b",
+        "mov eax, ebx",
+        "xor edx, edx",
+        "wrmsr",
+        "ret",
+        // Prints and replaces the port in DX.
+        "5: in al, dx",
+        "xchg al, bl",
+        "out dx, al",
+        "xchg al, bl",
+        "jmp 3b",
+    )
+}
+
 /// Under SEV-SNP, registers the shared window's GHCB, and goes on with its address in RBX.
 ///
 /// `call rbp` then makes the port access that EDI describes, with its data in the GHCB's RAX.

@@ -1,6 +1,7 @@
 //! The server against its description in docs/openapi.json.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use hushfire_protocol::layout::MONITOR_VERSION_PREFIX;
 use hushfire_protocol::zygote::Header;
@@ -135,6 +136,15 @@ fn the_examples_run_a_plain_vm() {
     let tags =
         ["before start", "metadata", "any time", "start", "any time", "after start", "any time"];
     run_examples(&mut vmm.connect(), &tags);
+    run_examples(&mut vmm.connect(), &["paused"]);
+
+    let copy = Directory::new();
+    for name in ["disk", "vm.state", "vm.mem"] {
+        fs::rename(vmm.directory.path(name), copy.path(name)).unwrap();
+    }
+    drop(vmm);
+    let copy = copy.spawn(&[]);
+    run_examples(&mut copy.connect(), &["restore", "any time"]);
 }
 
 #[test]

@@ -3,7 +3,12 @@
 mod boot;
 mod devices;
 mod examples;
+#[path = "../firecracker/fault_handler.rs"]
+mod fault_handler;
 mod guest;
 #[allow(dead_code, reason = "these tests use only some of it")]
 #[path = "../firecracker/harness.rs"]
 mod harness;
+mod snapshots;
+#[path = "../firecracker/snapshotting.rs"]
+mod snapshotting;

@@ -46,7 +46,7 @@ pub enum Error {
     Full(usize, usize),
     /// The host has no random bytes.
     #[error("cannot make the key of the MMDS's tokens: {0}")]
-    Random(#[from] getrandom::Error),
+    Random(#[from] std::io::Error),
 }
 
 /// What the interfaces that offer the service share.
@@ -62,7 +62,8 @@ impl Mmds {
     /// The service that `config` describes. It honours only tokens that it has issued itself.
     pub fn new(config: &MmdsConfig, store: &Arc<Store>) -> Result<Arc<Self>, Error> {
         let (config, store) = (config.clone(), Arc::clone(store));
-        Ok(Arc::new(Self { config, store, tokens: Tokens::new()?, seed: getrandom::u64()? }))
+        let seed = u64::from_ne_bytes(crate::random::bytes()?);
+        Ok(Arc::new(Self { config, store, tokens: Tokens::new()?, seed }))
     }
 
     pub(crate) fn is_offered_on(&self, iface_id: &str) -> bool {

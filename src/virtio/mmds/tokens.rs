@@ -16,9 +16,8 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub fn new() -> Result<Self, getrandom::Error> {
-        let mut key = Key::<Hmac<Sha256>>::default();
-        getrandom::fill(&mut key)?;
+    pub fn new() -> std::io::Result<Self> {
+        let key = Key::<Hmac<Sha256>>::from(crate::random::bytes::<64>()?);
         Ok(Self { keyed: Hmac::new(&key), epoch: Instant::now() })
     }
 

@@ -47,12 +47,9 @@ pub fn body(request: &Request) -> Body {
     }
 }
 
-/// The most bytes in an uploaded image. Writing past `RLIMIT_FSIZE` would end the process.
+/// The most bytes in an uploaded image.
 pub fn upload_limit() -> u64 {
-    let mut file_size = libc::rlimit { rlim_cur: MAX_UPLOAD_SIZE, rlim_max: 0 };
-    // SAFETY: The call writes only to `file_size`.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut file_size) };
-    file_size.rlim_cur.min(MAX_UPLOAD_SIZE)
+    crate::output::file_size_limit().min(MAX_UPLOAD_SIZE)
 }
 
 /// Whether the request may leave a used trustlet behind.

@@ -11,10 +11,11 @@ use super::{device_routes, monitor_routes};
 use crate::config::{self, BootSource, SevConfig, VmConfig};
 use crate::input::{self, JsonError};
 use crate::metrics::Counter;
+use crate::snapshot::{CreateRequest, SnapshotType};
 use crate::{FIRECRACKER_VERSION, Instance, board, instance, logger, metrics, monitor, virtio};
 
 /// The first segments of Firecracker's routes that this release lacks.
-const UNSUPPORTED: &[&str] = &["cpu-config", "hotplug", "pmem", "serial", "snapshot"];
+const UNSUPPORTED: &[&str] = &["cpu-config", "hotplug", "pmem", "serial"];
 
 /// Why a request fails. The text is the `fault_message`.
 #[derive(Debug, thiserror::Error)]
@@ -146,14 +147,23 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         },
         ("PATCH", "vm") => {
             match input::json::<VmUpdate>(request.body)?.state {
-                VmState::Paused => {
-                    Counter::Pause.time(|| Ok::<_, Error>(instance.machine()?.pause()?))?
-                }
-                VmState::Resumed => {
-                    Counter::Resume.time(|| instance.machine().map(|vm| vm.resume()))?
-                }
+                VmState::Paused => Counter::Pause.time(|| instance.pause())?,
+                VmState::Resumed => Counter::Resume.time(|| instance.resume())?,
             }
             Ok(Response::DONE)
+        }
+        ("PUT", "snapshot/create") => {
+            let create: CreateRequest = input::json(request.body)?;
+            let latency = match create.snapshot_type {
+                SnapshotType::Full => Counter::FullSnapshot,
+                SnapshotType::Diff => Counter::DiffSnapshot,
+            };
+            Ok(latency.time(|| instance.create_snapshot(&create)).map(|()| Response::DONE)?)
+        }
+        ("PUT", "snapshot/load") => {
+            let load = input::json(request.body)?;
+            Counter::LoadSnapshot.time(|| instance.load_snapshot(&load))?;
+            Ok(Response::done(load.is_deprecated()))
         }
         (_, route) => match route.split('/').next().unwrap_or_default() {
             name if device_routes::NAMES.contains(&name) => {

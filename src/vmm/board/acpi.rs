@@ -26,7 +26,9 @@ const NO_VGA: u16 = 1 << 2;
 const NO_CMOS_CLOCK: u16 = 1 << 5;
 
 /// All the tables, as they lie in memory from the RSDP, which is at `start`.
-pub fn tables(start: u64, vcpu_count: u8, virtio: &[VirtioSlot]) -> Vec<u8> {
+///
+/// `others` is the AML of any further devices on the system bus.
+pub fn tables(start: u64, vcpu_count: u8, virtio: &[VirtioSlot], others: &[u8]) -> Vec<u8> {
     let mut tables = vec![0; Rsdp::len()];
     let mut place = |table: &dyn Aml| {
         tables.resize(tables.len().next_multiple_of(TABLE_ALIGNMENT), 0);
@@ -34,7 +36,7 @@ pub fn tables(start: u64, vcpu_count: u8, virtio: &[VirtioSlot]) -> Vec<u8> {
         table.to_aml_bytes(&mut tables);
         address
     };
-    let dsdt = place(&dsdt(virtio));
+    let dsdt = place(&dsdt(virtio, others));
     let mut xsdt = XSDT::new(OEM, OEM_TABLE, OEM_REVISION);
     xsdt.add_entry(place(&fadt(dsdt)));
     xsdt.add_entry(place(&madt(vcpu_count)));
@@ -61,7 +63,7 @@ fn madt(vcpu_count: u8) -> MADT {
     madt
 }
 
-fn dsdt(virtio: &[VirtioSlot]) -> Sdt {
+fn dsdt(virtio: &[VirtioSlot], others: &[u8]) -> Sdt {
     let ports = |first, last| IO::new(first, first, 1, (last - first + 1) as u8);
     let port = |port| ports(port, port);
     let com1 = ports(serial::FIRST_PORT, serial::LAST_PORT);
@@ -79,6 +81,7 @@ fn dsdt(virtio: &[VirtioSlot]) -> Sdt {
             slot.irq,
         ));
     }
+    devices.extend(others);
     let mut dsdt = Sdt::new(*b"DSDT", HEADER_SIZE, DSDT_REVISION, OEM, OEM_TABLE, OEM_REVISION);
     dsdt.append_slice(&aml::Scope::raw("\\_SB_".into(), devices));
     dsdt

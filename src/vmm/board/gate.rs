@@ -57,16 +57,15 @@ impl Gate {
 }
 
 impl Pass {
-    /// Says whether it had to wait.
-    pub fn wait_while_closed(&self) -> bool {
+    pub fn must_wait(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    pub fn wait_while_closed(&self) {
         let mut state = self.0.state();
-        if !state.is_closed {
-            return false;
-        }
         self.0.leave(&mut state);
         let waited = self.0.opened.wait_while(state, |state| state.is_closed);
         waited.unwrap_or_else(PoisonError::into_inner).inside += 1;
-        true
     }
 }
 

@@ -9,7 +9,7 @@ use vmm_sys_util::signal::Killable;
 
 use super::gate::Gate;
 use super::{Error, Hardware, cannot};
-use crate::devices::{Ports, standard_input};
+use crate::devices::standard_input;
 use crate::ending::Ending;
 use crate::vcpu::{self, Run};
 
@@ -20,7 +20,7 @@ const KICK_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The handle on a running VM.
 pub struct Machine {
-    ports: Arc<Ports>,
+    hardware: Arc<Hardware>,
     gate: Arc<Gate>,
     kick: c_int,
     /// Locked for the whole of a pause or a resumption.
@@ -30,11 +30,11 @@ pub struct Machine {
 impl Machine {
     pub(super) fn run(
         hardware: Hardware,
+        gate: Arc<Gate>,
         vcpus: Vec<impl Run>,
         ending: &Arc<Ending>,
     ) -> Result<Self, Error> {
-        let (ports, hardware) = (Arc::clone(&hardware.ports), Arc::new(hardware));
-        let gate = Arc::<Gate>::default();
+        let hardware = Arc::new(hardware);
         let kick = vcpu::kick_signal().map_err(cannot("handle a signal"))?;
 
         let spawn = |(index, vcpu)| {
@@ -45,14 +45,18 @@ impl Machine {
         let threads = threads
             .map_err(cannot("start a vCPU's thread"))
             .inspect_err(|error| ending.announce(Err(error.to_string())))?;
-        if let Err(error) = standard_input::attach(Arc::clone(&ports)) {
+        if let Err(error) = standard_input::attach(Arc::clone(&hardware.ports)) {
             log::warn!("The console gets no input: {error}");
         }
-        Ok(Self { ports, gate, kick, vcpu_threads: Mutex::new(threads) })
+        Ok(Self { hardware, gate, kick, vcpu_threads: Mutex::new(threads) })
+    }
+
+    pub fn hardware(&self) -> &Hardware {
+        &self.hardware
     }
 
     pub fn send_ctrl_alt_del(&self) -> Result<(), Error> {
-        Ok(self.ports.i8042.type_ctrl_alt_del()?)
+        Ok(self.hardware.ports.i8042.type_ctrl_alt_del()?)
     }
 
     /// Returns once no vCPU runs.

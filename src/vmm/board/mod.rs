@@ -16,9 +16,11 @@ use hushfire_virtio::DOORBELL_OFFSET;
 use kvm_bindings::{KVM_PIT_SPEAKER_DUMMY, kvm_pit_config};
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VcpuExit, VmFd};
 use vm_memory::GuestMemoryMmap;
+use vm_memory::bitmap::AtomicBitmap;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 pub use self::cpuid::Cpuid;
+use self::gate::Gate;
 pub use self::gate::Pass;
 pub use self::machine::Machine;
 use crate::devices::{BootTimer, InterruptLine, MmioBus, MmioDevice, Ports, i8042, serial};
@@ -55,16 +57,19 @@ pub fn cannot<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Error {
 pub struct Board {
     hardware: Hardware,
     virtio: Vec<VirtioSlot>,
+    gate: Arc<Gate>,
 }
 
 /// What the vCPUs share.
 pub struct Hardware {
     pub ports: Arc<Ports>,
     pub mmio: MmioBus,
+    /// The pages that were written since the last snapshot, if they are tracked.
+    pub dirty_pages: Option<Arc<AtomicBitmap>>,
     /// Closing the VM would disconnect its interrupt lines.
-    vm: Arc<VmFd>,
+    pub vm: Arc<VmFd>,
     /// Last, so that KVM has let go of it before it is unmapped.
-    memory: GuestMemoryMmap,
+    pub memory: GuestMemoryMmap,
 }
 
 impl Hardware {
@@ -129,7 +134,18 @@ impl Board {
 
         let ports = Arc::new(Ports::new(line(&vm, serial::IRQ)?, line(&vm, i8042::IRQ)?));
         let mmio = MmioBus::new(boot_timer.map(|timer| Arc::new(timer) as _));
-        Ok(Self { hardware: Hardware { ports, mmio, vm, memory }, virtio: Vec::new() })
+        let hardware = Hardware { ports, mmio, dirty_pages: None, vm, memory };
+        Ok(Self { hardware, virtio: Vec::new(), gate: Arc::default() })
+    }
+
+    /// Gives a board that has no virtio device yet its record of dirty pages.
+    pub fn tracking(mut self, dirty_pages: Option<AtomicBitmap>) -> Self {
+        self.hardware.dirty_pages = dirty_pages.map(Arc::new);
+        self
+    }
+
+    pub fn hardware(&self) -> &Hardware {
+        &self.hardware
     }
 
     pub fn vm(&self) -> &VmFd {
@@ -164,9 +180,14 @@ impl Board {
         Ok(())
     }
 
+    /// Has the machine start paused.
+    pub fn pause(&self) {
+        self.gate.close();
+    }
+
     /// Runs the vCPUs.
     pub fn start(self, vcpus: Vec<impl Run>, ending: &Arc<Ending>) -> Result<Machine, Error> {
-        Machine::run(self.hardware, vcpus, ending)
+        Machine::run(self.hardware, self.gate, vcpus, ending)
     }
 }
 

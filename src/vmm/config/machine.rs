@@ -94,13 +94,9 @@ impl MachineConfig {
         if self.huge_pages != HugePages::None && self.mem_size_mib % 2 == 1 {
             return Err(Error::PartOfHugePage);
         }
-        let unsupported = [
-            ("track_dirty_pages", self.track_dirty_pages),
-            ("cpu_template", self.cpu_template.as_ref().is_some_and(|name| name != "None")),
-        ];
-        match unsupported.into_iter().find(|&(_, asked)| asked) {
-            Some((field, _)) => Err(Error::Unsupported(field.to_owned())),
-            None => Ok(()),
+        if self.cpu_template.as_ref().is_some_and(|name| name != "None") {
+            return Err(Error::Unsupported("cpu_template".to_owned()));
         }
+        Ok(())
     }
 }

@@ -180,6 +180,9 @@ impl VmConfig {
         if self.snp().is_some() && self.machine_config.huge_pages != HugePages::None {
             return Err(Error::Unsupported("huge_pages with sev-config".to_owned()));
         }
+        if self.snp().is_some() && self.machine_config.track_dirty_pages {
+            return Err(Error::Unsupported("track_dirty_pages with sev-config".to_owned()));
+        }
         if let Some(key) = self.snp().and(self.devices.any()) {
             return Err(Error::Unsupported(format!("{key} with sev-config")));
         }

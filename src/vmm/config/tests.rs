@@ -94,9 +94,14 @@ fn a_refusal_names_its_cause() {
         (machine("vcpu_count", json!(33)), "`vcpu_count`"),
         (machine("smt", json!(true)), "`smt`"),
         (machine("mem_size_mib", json!(0)), "`mem_size_mib`"),
-        (machine("track_dirty_pages", json!(true)), "`track_dirty_pages` is not supported"),
         (machine("cpu_template", json!("T2")), "`cpu_template` is not supported"),
-        (machine("track_dirty_pages", json!(true)), "`track_dirty_pages` is not supported"),
+        (
+            json!({
+                "machine-config": {"vcpu_count": 1, "mem_size_mib": 8, "track_dirty_pages": true},
+                "sev-config": {"snp": true},
+            }),
+            "`track_dirty_pages with sev-config` is not supported",
+        ),
         (machine("ht_enabled", json!(false)), "`ht_enabled`"),
     ] {
         let message = refusal(extra);

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use serde::{Deserialize, Serialize};
+
 use super::{InterruptLine, lock};
 use crate::metrics::Counter;
 
@@ -40,12 +42,13 @@ const QUEUE_SIZE: usize = 16;
 pub struct Full;
 
 pub struct I8042 {
-    state: Mutex<State>,
+    registers: Mutex<Registers>,
+    interrupt: InterruptLine,
     reset: AtomicBool,
 }
 
-struct State {
-    interrupt: InterruptLine,
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Registers {
     control: u8,
     awaits_control: bool,
     output: VecDeque<u8>,
@@ -53,8 +56,17 @@ struct State {
 
 impl I8042 {
     pub fn new(interrupt: InterruptLine) -> Self {
-        let state = State { interrupt, control: 0, awaits_control: false, output: VecDeque::new() };
-        Self { state: Mutex::new(state), reset: AtomicBool::new(false) }
+        Self { registers: Mutex::default(), interrupt, reset: AtomicBool::new(false) }
+    }
+
+    pub fn save(&self) -> Registers {
+        lock(&self.registers).clone()
+    }
+
+    pub fn restore(&self, saved: Registers) {
+        let mut registers = lock(&self.registers);
+        *registers = saved;
+        registers.announce_output(&self.interrupt);
     }
 
     /// Whether the guest has pulled the reset line, which is how Linux ends with `reboot=k`.
@@ -63,27 +75,28 @@ impl I8042 {
     }
 
     pub fn type_ctrl_alt_del(&self) -> Result<(), Full> {
-        lock(&self.state).send(&CTRL_ALT_DEL)
+        lock(&self.registers).send(&CTRL_ALT_DEL, &self.interrupt)
     }
 
     pub fn read_status(&self) -> u8 {
-        STATUS_UNLOCKED | if lock(&self.state).output.is_empty() { 0 } else { STATUS_HAS_OUTPUT }
+        STATUS_UNLOCKED
+            | if lock(&self.registers).output.is_empty() { 0 } else { STATUS_HAS_OUTPUT }
     }
 
     pub fn read_data(&self) -> u8 {
-        let mut state = lock(&self.state);
-        let byte = state.output.pop_front().unwrap_or(0);
-        state.announce_output();
+        let mut registers = lock(&self.registers);
+        let byte = registers.output.pop_front().unwrap_or(0);
+        registers.announce_output(&self.interrupt);
         byte
     }
 
     pub fn write_command(&self, command: u8) {
-        let mut state = lock(&self.state);
-        let control = state.control;
-        state.awaits_control = command == WRITE_CONTROL;
+        let mut registers = lock(&self.registers);
+        let control = registers.control;
+        registers.awaits_control = command == WRITE_CONTROL;
         match command {
-            READ_CONTROL => state.answer(&[control]),
-            SELF_TEST => state.answer(&[SELF_TEST_PASSED]),
+            READ_CONTROL => registers.answer(&[control], &self.interrupt),
+            SELF_TEST => registers.answer(&[SELF_TEST_PASSED], &self.interrupt),
             PULSE_RESET => {
                 Counter::KeyboardResets.add(1);
                 self.reset.store(true, Ordering::Relaxed);
@@ -93,39 +106,40 @@ impl I8042 {
     }
 
     pub fn write_data(&self, value: u8) {
-        let mut state = lock(&self.state);
-        if std::mem::take(&mut state.awaits_control) {
-            state.control = value;
-            return state.announce_output();
+        let mut registers = lock(&self.registers);
+        if std::mem::take(&mut registers.awaits_control) {
+            registers.control = value;
+            return registers.announce_output(&self.interrupt);
         }
-        state.answer(match value {
+        let answer: &[u8] = match value {
             KEYBOARD_IDENTIFY => &[ACKNOWLEDGE, 0xab, 0x83],
             KEYBOARD_RESET => &[ACKNOWLEDGE, 0xaa],
             _ => &[ACKNOWLEDGE],
-        });
+        };
+        registers.answer(answer, &self.interrupt);
     }
 }
 
-impl State {
+impl Registers {
     /// Replaces what is unread, so that a driver never takes a key for its answer.
-    fn answer(&mut self, bytes: &[u8]) {
+    fn answer(&mut self, bytes: &[u8], interrupt: &InterruptLine) {
         self.output.clear();
         self.output.extend(bytes);
-        self.announce_output();
+        self.announce_output(interrupt);
     }
 
-    fn send(&mut self, bytes: &[u8]) -> Result<(), Full> {
+    fn send(&mut self, bytes: &[u8], interrupt: &InterruptLine) -> Result<(), Full> {
         if self.output.len() + bytes.len() > QUEUE_SIZE {
             return Err(Full);
         }
         self.output.extend(bytes);
-        self.announce_output();
+        self.announce_output(interrupt);
         Ok(())
     }
 
-    fn announce_output(&self) {
+    fn announce_output(&self, interrupt: &InterruptLine) {
         if !self.output.is_empty() && self.control & CONTROL_INTERRUPT != 0 {
-            self.interrupt.raise();
+            interrupt.raise();
         }
     }
 }

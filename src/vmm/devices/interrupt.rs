@@ -1,17 +1,19 @@
 //! A device's wire to the interrupt controller.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use vm_superio::Trigger;
 use vmm_sys_util::eventfd::EventFd;
 
 /// An edge-triggered line.
-pub struct InterruptLine(EventFd);
+#[derive(Clone)]
+pub struct InterruptLine(Arc<EventFd>);
 
 impl InterruptLine {
     /// The line that KVM raises when `irqfd` is written.
     pub fn new(irqfd: EventFd) -> Self {
-        Self(irqfd)
+        Self(Arc::new(irqfd))
     }
 
     pub fn raise(&self) {

@@ -1,5 +1,9 @@
 //! The devices on I/O ports: a serial console and a keyboard controller.
 
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
 use super::InterruptLine;
 use super::i8042::{self, I8042};
 use super::serial::{self, Serial};
@@ -10,9 +14,27 @@ pub struct Ports {
     pub i8042: I8042,
 }
 
+/// Those devices as a snapshot holds them.
+#[derive(Serialize, Deserialize)]
+pub struct SavedPorts {
+    #[serde(with = "serial::SavedUart")]
+    serial: vm_superio::serial::SerialState,
+    i8042: i8042::Registers,
+}
+
 impl Ports {
     pub fn new(serial: InterruptLine, keyboard: InterruptLine) -> Self {
         Self { serial: Serial::new(serial), i8042: I8042::new(keyboard) }
+    }
+
+    pub fn save(&self) -> SavedPorts {
+        SavedPorts { serial: self.serial.save(), i8042: self.i8042.save() }
+    }
+
+    /// Raises the interrupts that were due.
+    pub fn restore(&self, saved: &SavedPorts) -> io::Result<()> {
+        self.i8042.restore(saved.i8042.clone());
+        self.serial.restore(&saved.serial)
     }
 
     pub fn read(&self, port: u16) -> u8 {

@@ -3,7 +3,8 @@
 use std::io::{self, Stdout};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use vm_superio::serial::SerialEvents;
+use serde::{Deserialize, Serialize};
+use vm_superio::serial::{SerialEvents, SerialState};
 
 use super::{InterruptLine, lock};
 use crate::metrics::Counter;
@@ -24,6 +25,21 @@ struct State {
     uart: Uart,
     /// Spares the guest's accesses a wake-up that nobody waits for.
     input_waits: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SerialState")]
+pub struct SavedUart {
+    baud_divisor_low: u8,
+    baud_divisor_high: u8,
+    interrupt_enable: u8,
+    interrupt_identification: u8,
+    line_control: u8,
+    line_status: u8,
+    modem_control: u8,
+    modem_status: u8,
+    scratch: u8,
+    in_buffer: Vec<u8>,
 }
 
 struct Metrics;
@@ -49,6 +65,16 @@ impl Serial {
         let uart = Uart::with_events(interrupt, Metrics, io::stdout());
         let state = State { uart, input_waits: false };
         Self { state: Mutex::new(state), has_room: Condvar::new() }
+    }
+
+    pub fn save(&self) -> SerialState {
+        lock(&self.state).uart.state()
+    }
+
+    pub fn restore(&self, saved: &SerialState) -> io::Result<()> {
+        let uart = &mut lock(&self.state).uart;
+        let restored = Uart::from_state(saved, uart.interrupt_evt().clone(), Metrics, io::stdout());
+        restored.map(|restored| *uart = restored).map_err(io::Error::other)
     }
 
     pub fn read(&self, port: u16) -> u8 {

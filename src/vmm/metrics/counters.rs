@@ -29,7 +29,10 @@ counters! {
         GetVersion: vmm_version_count,
     }
     i8042 { KeyboardResets: reset_count }
-    latencies_us { Pause: pause_vm, Resume: resume_vm }
+    latencies_us {
+        FullSnapshot: full_create_snapshot, DiffSnapshot: diff_create_snapshot,
+        LoadSnapshot: load_snapshot, Pause: pause_vm, Resume: resume_vm,
+    }
     logger { MissedLogLines: missed_log_count, MissedMetrics: missed_metrics_count }
     patch_api_requests {
         PatchMachineConfig: machine_cfg_count, PatchMachineConfigFails: machine_cfg_fails,

@@ -3,29 +3,32 @@
 use std::sync::Arc;
 
 use kvm_ioctls::{Kvm, VcpuFd};
-use vm_memory::{Bytes, GuestAddress};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
-use super::kernel::{self, Entry};
+use super::kernel::{self, Entry, Loaded};
 use super::vcpu::Vcpu;
-use super::{Error, boot_data, cannot, layout, memory, mp_table, registers};
+use super::{
+    Error, boot_data, cannot, dirty_pages, identifiers, layout, memory, mp_table, registers,
+};
 use crate::board::{Board, Cpuid, Machine, VirtioSlot, acpi};
 use crate::config::{BootSource, MachineConfig, VmConfig};
 use crate::devices::BootTimer;
 use crate::ending::Ending;
 
-/// A board with empty memory.
+/// A board around the `memory` that was mapped for `machine`.
 pub fn board(
     kvm: &Kvm,
+    memory: GuestMemoryMmap,
     machine: &MachineConfig,
     boot_timer: Option<BootTimer>,
 ) -> Result<Board, Error> {
-    let memory = memory::map(machine)?;
     let vm = kvm.create_vm().map_err(cannot("create a VM"))?;
     // Once the interrupt controller exists, each new slot waits milliseconds for a grace period.
     // SAFETY: The board keeps `memory` mapped, and each vCPU runs only while its thread holds the
     // board's `Hardware`.
-    unsafe { memory::register(&vm, &memory) }?;
-    Ok(Board::new(Arc::new(vm), memory, boot_timer)?)
+    unsafe { memory::register(&vm, &memory, machine.track_dirty_pages) }?;
+    let dirty_pages = machine.track_dirty_pages.then(|| dirty_pages::none(&memory));
+    Ok(Board::new(Arc::new(vm), memory, boot_timer)?.tracking(dirty_pages))
 }
 
 /// Loads the kernel and runs it.
@@ -35,13 +38,14 @@ pub fn boot(
     config: &VmConfig,
     source: &BootSource,
     ending: &Arc<Ending>,
-) -> Result<Machine, Error> {
+) -> Result<(Machine, Vec<Vcpu>), Error> {
     let entry = load(&board, config, source)?;
     let cpuid = Cpuid::new(kvm, &config.machine_config)?;
     let vcpus = (0..config.machine_config.vcpu_count).map(|id| create_vcpu(&board, &cpuid, id));
     let vcpus = vcpus.collect::<Result<Vec<_>, _>>()?;
     registers::enter(&vcpus[0], board.memory(), &entry)?;
-    Ok(board.start(vcpus.into_iter().map(|fd| Vcpu { fd }).collect(), ending)?)
+    let vcpus = Vec::from_iter(vcpus.into_iter().map(Vcpu::new));
+    Ok((board.start(vcpus.clone(), ending)?, vcpus))
 }
 
 fn load(board: &Board, config: &VmConfig, source: &BootSource) -> Result<Entry, Error> {
@@ -49,9 +53,13 @@ fn load(board: &Board, config: &VmConfig, source: &BootSource) -> Result<Entry, 
     arguments.extend(board.virtio().iter().map(VirtioSlot::kernel_argument));
     let command_line = source.plain_command_line(&arguments)?;
     let (memory, vcpu_count) = (board.memory(), config.machine_config.vcpu_count);
-    let (entry, initrd) = kernel::load(memory, source)?;
+    let Loaded { entry, end, initrd } = kernel::load(memory, source)?;
+    // All else that is written here lies below the kernel.
+    dirty_pages::mark(board.hardware(), 0..end);
+    dirty_pages::mark(board.hardware(), initrd.clone().unwrap_or_default());
+    identifiers::renew_generation(board.hardware())?;
     boot_data::write(memory, &entry, &command_line, initrd)?;
-    let acpi = acpi::tables(layout::RSDP, vcpu_count, board.virtio());
+    let acpi = acpi::tables(layout::RSDP, vcpu_count, board.virtio(), &identifiers::acpi_devices());
     memory.write_slice(&acpi, GuestAddress(layout::RSDP))?;
     memory.write_slice(&mp_table::table(vcpu_count), GuestAddress(layout::MP_TABLE))?;
     Ok(entry)

@@ -23,11 +23,15 @@ pub enum Entry {
     Pvh(u64),
 }
 
-/// Writes the kernel and the initrd to `memory`, and says where the initrd is.
-pub fn load(
-    memory: &GuestMemoryMmap,
-    source: &BootSource,
-) -> Result<(Entry, Option<Range<u64>>), Error> {
+/// A kernel and its initrd, in the guest's memory.
+pub struct Loaded {
+    pub entry: Entry,
+    /// Of the kernel.
+    pub end: u64,
+    pub initrd: Option<Range<u64>>,
+}
+
+pub fn load(memory: &GuestMemoryMmap, source: &BootSource) -> Result<Loaded, Error> {
     let low_ram_end = memory.iter().next().map_or(0, GuestMemoryRegion::len);
     let kernel = source.kernel();
     let (file, len) = kernel.open()?;
@@ -38,7 +42,9 @@ pub fn load(
     if free.start > low_ram_end {
         return Err(Error::DoesNotFit("kernel"));
     }
-    Ok((entry, source.initrd().map(|initrd| load_initrd(memory, initrd, free)).transpose()?))
+    let end = free.start;
+    let initrd = source.initrd().map(|initrd| load_initrd(memory, initrd, free)).transpose()?;
+    Ok(Loaded { entry, end, initrd })
 }
 
 /// Gives the kernel's entry point and end, or `None` if it is no ELF file.

@@ -19,6 +19,9 @@ pub const COMMAND_LINE: u64 = 0x2_0000;
 pub const BIOS_AREA: Range<u64> = 0x9_fc00..0x10_0000;
 /// The last KiB of base memory, one of the places that a kernel searches.
 pub const MP_TABLE: u64 = BIOS_AREA.start;
+/// Sixteen bytes each.
+pub const SNAPSHOT_STAMP: u64 = 0xd_ffe0;
+pub const GENERATION_ID: u64 = 0xd_fff0;
 /// The other ACPI tables follow it.
 pub const RSDP: u64 = 0xe_0000;
 /// The kernel and its initrd lie below this, and devices above.

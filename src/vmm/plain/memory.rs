@@ -1,14 +1,17 @@
 //! An ordinary VM's RAM.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
-use kvm_bindings::kvm_userspace_memory_region;
+use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, kvm_userspace_memory_region};
 use kvm_ioctls::VmFd;
 use libc::{MAP_ANONYMOUS, MAP_HUGE_2MB, MAP_HUGETLB, MAP_NORESERVE, MAP_PRIVATE};
 use vm_memory::mmap::MmapRegionBuilder;
 use vm_memory::{
-    GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap,
+    FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion,
+    GuestRegionMmap,
 };
 
 use super::layout::{BIOS_AREA, RAM_BANKS};
@@ -16,30 +19,43 @@ use super::{Error, cannot};
 use crate::config::{HugePages, MachineConfig};
 
 /// Reserves the RAM. The host backs each page when it is first touched.
-pub fn map(machine: &MachineConfig) -> Result<GuestMemoryMmap, Error> {
+///
+/// It starts as zeros, or as a private copy of `file`, which has its regions one after another.
+pub fn map(machine: &MachineConfig, file: Option<File>) -> Result<GuestMemoryMmap, Error> {
     let failed = |cause| match machine.huge_pages {
         HugePages::Pool2M => Error::HugePages(machine.mem_size_mib, cause),
         _ => Error::Map(machine.mem_size_mib, cause),
     };
-    let regions = ranges(machine.memory_size())
-        .into_iter()
-        .map(|(start, len)| map_region(start, len, machine.huge_pages))
-        .collect::<io::Result<_>>();
+    let (file, mut offset) = (file.map(Arc::new), 0);
+    let map_next = |(start, len)| {
+        let source = file.clone().map(|file| FileOffset::from_arc(file, offset));
+        offset += len as u64;
+        map_region(start, len, machine.huge_pages, source)
+    };
+    let regions =
+        ranges(machine.memory_size()).into_iter().map(map_next).collect::<io::Result<_>>();
     regions
         .and_then(|regions| GuestMemoryMmap::from_regions(regions).map_err(io::Error::other))
         .map_err(failed)
 }
 
-fn map_region(start: GuestAddress, len: usize, pages: HugePages) -> io::Result<GuestRegionMmap> {
+fn map_region(
+    start: GuestAddress,
+    len: usize,
+    pages: HugePages,
+    source: Option<FileOffset>,
+) -> io::Result<GuestRegionMmap> {
     // Pool pages are set aside now: a pool that ran dry later would kill the VM.
     let from_pool = pages == HugePages::Pool2M;
     let backing = if from_pool { MAP_HUGETLB | MAP_HUGE_2MB } else { MAP_NORESERVE };
-    let mapping = MmapRegionBuilder::new(len)
+    let builder = MmapRegionBuilder::new(len)
         .with_mmap_prot(libc::PROT_READ | libc::PROT_WRITE)
-        .with_mmap_flags(MAP_PRIVATE | MAP_ANONYMOUS | backing)
-        .with_hugetlbfs(from_pool)
-        .build()
-        .map_err(io::Error::other)?;
+        .with_hugetlbfs(from_pool);
+    let builder = match source {
+        Some(source) => builder.with_file_offset(source).with_mmap_flags(MAP_PRIVATE | backing),
+        None => builder.with_mmap_flags(MAP_PRIVATE | MAP_ANONYMOUS | backing),
+    };
+    let mapping = builder.build().map_err(io::Error::other)?;
     if pages == HugePages::Transparent {
         // SAFETY: The range is the mapping that was just made, and this advice changes no byte.
         if unsafe { libc::madvise(mapping.as_ptr().cast(), len, libc::MADV_HUGEPAGE) } != 0 {
@@ -62,11 +78,11 @@ pub fn usable(memory: &GuestMemoryMmap) -> impl Iterator<Item = Range<u64>> {
 ///
 /// # Safety
 /// `memory` must stay mapped for as long as the VM or any of its vCPUs exists.
-pub unsafe fn register(vm: &VmFd, memory: &GuestMemoryMmap) -> Result<(), Error> {
+pub unsafe fn register(vm: &VmFd, memory: &GuestMemoryMmap, log_writes: bool) -> Result<(), Error> {
     for (slot, region) in (0..).zip(memory.iter()) {
         let region = kvm_userspace_memory_region {
             slot,
-            flags: 0,
+            flags: if log_writes { KVM_MEM_LOG_DIRTY_PAGES } else { 0 },
             guest_phys_addr: region.start_addr().0,
             memory_size: region.len(),
             userspace_addr: region.as_ptr() as u64,

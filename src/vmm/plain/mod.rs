@@ -1,14 +1,17 @@
 //! An ordinary VM, which the host can read: Firecracker's kind.
 //!
 //! Its [`board()`] gets `memory`. To [`boot()`] it is to load the `kernel`, write what a PC's firmware
-//! would (ACPI's tables, `mp_table`, `boot_data`), and set each vCPU's `registers`.
+//! would (ACPI's tables, `mp_table`, `boot_data`), and set each vCPU's `registers`. Its
+//! `identifiers` and `dirty_pages` serve snapshots.
 
 mod boot;
 mod boot_data;
+pub mod dirty_pages;
+pub mod identifiers;
 mod image_file;
 mod kernel;
 mod layout;
-mod memory;
+pub mod memory;
 mod mp_table;
 mod registers;
 mod vcpu;
@@ -18,8 +21,17 @@ use std::io;
 use vm_memory::GuestMemoryError;
 
 pub use self::boot::{board, boot};
+pub use self::vcpu::Vcpu;
 use crate::input::FileError;
-use crate::{board, config};
+use crate::{board, config, virtio};
+
+/// An ordinary VM once it runs.
+pub struct PlainVm {
+    /// First, so that they are closed before the machine's memory is unmapped.
+    pub vcpus: Vec<Vcpu>,
+    pub machine: board::Machine,
+    pub devices: virtio::Devices,
+}
 
 /// Why an ordinary VM cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@
 //! can execute a program, start a process, make memory executable or open a network socket.
 
 use libc::{TCGETS, TCGETS2, TCSETS, TCSETS2, TIOCGPGRP};
+use linux_raw_sys::general::UFFDIO;
 use syscalls::Sysno::*;
 
 use super::Role;
@@ -70,6 +71,10 @@ const API: &[Rule] = &[
     // Files.
     Allow(&[open, openat, fstat, newfstatat, statx, lseek, pread64, fcntl, unlink, unlinkat]),
     Allow(&[getcwd]),
+    // Snapshots.
+    Allow(&[ftruncate, copy_file_range, fsync, rename, renameat, renameat2, readlink, readlinkat]),
+    Allow(&[access, faccessat, faccessat2, userfaultfd]),
+    AllowIf { call: ioctl, argument: 1, mask: 0xff00, values: &[UFFDIO << 8] },
     // Making virtio devices.
     Allow(&[epoll_create1, io_uring_setup, io_uring_register]),
     ioctls(&[kind(libc::SIOCGIFINDEX), kind(libc::TUNSETIFF), kind(libc::TUNSETVNETHDRSZ)]),
