@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::sample::timed;
 
 /// What the guest writes to its console. No UTF-8 holds it, so none of Firecracker's logs do.
-const GREETING: u8 = 0xFF;
+pub const GREETING: u8 = 0xFF;
 const CODE: [u8; 10] = [
     0x66, 0xBA, 0xF8, 0x03, // mov dx, 0x3F8
     0xB0, GREETING, // mov al, GREETING
@@ -26,7 +26,7 @@ const LOAD_ADDRESS: u64 = 16 << 20;
 
 /// A `firecracker` program, ready to boot that guest.
 pub struct PlainVm {
-    program: PathBuf,
+    pub program: PathBuf,
     memory_mib: u32,
     files: TempDir,
 }
@@ -45,7 +45,7 @@ impl PlainVm {
     fn new(program: PathBuf, memory_mib: u32) -> Result<Self> {
         let files = tempfile::tempdir()?;
         let kernel = files.path().join("kernel");
-        fs::write(&kernel, guest())?;
+        fs::write(&kernel, guest(&CODE))?;
         let config = json!({
             "boot-source": { "kernel_image_path": kernel },
             "drives": [],
@@ -113,11 +113,11 @@ pub fn peer_name(stock: &Option<PlainVm>) -> &'static str {
     }
 }
 
-/// An ELF executable for x86-64 whose one segment is [`CODE`].
-fn guest() -> Vec<u8> {
+/// An ELF executable for x86-64 whose one segment is `code`.
+pub fn guest(code: &[u8]) -> Vec<u8> {
     const HEADER_SIZE: u64 = 64;
     const SEGMENT_HEADER_SIZE: u64 = 56;
-    let code_size = CODE.len() as u64;
+    let code_size = code.len() as u64;
     let fields = [
         (libc::ET_EXEC.into(), 2),
         (libc::EM_X86_64.into(), 2),
@@ -144,6 +144,6 @@ fn guest() -> Vec<u8> {
     for (value, size) in fields {
         file.extend(&u64::to_le_bytes(value)[..size]);
     }
-    file.extend(CODE);
+    file.extend(code);
     file
 }

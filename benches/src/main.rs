@@ -6,6 +6,7 @@ mod density;
 mod firecracker;
 mod fork_server;
 mod report;
+mod restore;
 mod sample;
 mod script;
 mod sizes;
@@ -35,6 +36,7 @@ struct Arguments {
 enum Benchmark {
     VmmStart,
     VmmMemory,
+    SnapshotRestore,
     VerifierSize,
     RootOfTrust,
     MonitorBoot,
@@ -51,6 +53,7 @@ impl Benchmark {
         Ok(match self {
             Self::VmmStart => vec![starts::vmm_start()?],
             Self::VmmMemory => vec![sizes::vmm_memory()?],
+            Self::SnapshotRestore => vec![restore::snapshot_restore()?],
             Self::VerifierSize => vec![sizes::verifier()],
             Self::RootOfTrust => vec![sizes::root_of_trust()?],
             Self::MonitorBoot => vec![starts::monitor_boot(256)?, starts::monitor_boot(16 << 10)?],

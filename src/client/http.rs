@@ -39,7 +39,8 @@ impl Connection {
         self.request("PUT", target, body.to_string().as_bytes()).map(drop)
     }
 
-    fn request(
+    /// Makes any request of the API, and gives the body of a successful answer.
+    pub fn request(
         &mut self,
         method: &str,
         target: &str,
