@@ -17,6 +17,7 @@ mod parts;
 mod relay;
 
 use std::io;
+use std::path::PathBuf;
 use std::process::Command;
 
 pub use emulator::Emulator;
@@ -69,6 +70,12 @@ impl Lab {
     /// Whether [`Lab::set_up`] has nothing left to download.
     pub fn is_downloaded() -> bool {
         Parts::locate().is_ok_and(|parts| parts.exist())
+    }
+
+    /// The directory with Debian's kernel, `vmlinuz`, and its modules, which is downloaded first.
+    pub fn kernel_directory() -> Result<PathBuf, Error> {
+        let parts = Parts::locate()?;
+        parts.download_once().map(|()| parts.0)
     }
 
     /// Finds the emulator and, on first use, downloads the kernel. Needs no privileges.

@@ -1,5 +1,5 @@
-//! The lab's kernel, its KVM and tap modules and a static BusyBox, unpacked from Debian's packages into
-//! the user's cache. Nothing is installed on the host.
+//! The lab's kernel, some of its modules and a static BusyBox, unpacked from Debian's packages
+//! into the user's cache. Nothing is installed on the host.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use crate::{Error, cannot};
 
 /// The suffix is the version of the directory's layout.
-const DIRECTORY: &str = "lab-v2";
+const DIRECTORY: &str = "lab-v3";
 
 /// The packages that depend on the current 6.12 cloud kernel, in Debian 12 and in Debian 13.
 const KERNEL_METAPACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"];
@@ -18,7 +18,7 @@ const KERNEL_METAPACKAGES: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-i
 pub const GUEST_FILES: [&str; 5] = ["busybox", "irqbypass.ko", "kvm.ko", "kvm-amd.ko", "tun.ko"];
 
 /// The directory that holds the parts. If it exists, it is complete.
-pub struct Parts(PathBuf);
+pub struct Parts(pub PathBuf);
 
 impl Parts {
     pub fn locate() -> Result<Self, Error> {
