@@ -26,5 +26,5 @@ cached() {
     ln -sf "$result"/* "$here/out"
 }
 
-cached rootfs "$(command -v busybox)" "$here/init" "$here/vsock.c"
+cached rootfs "$(command -v busybox)" "$here/init" "$here/vsock.c" "$here/derived-key.c"
 cached linux "$archive" "$here/linux.config"

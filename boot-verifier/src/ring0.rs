@@ -88,6 +88,7 @@ trap:
     iretq
 
 start_payload:
+    // The simulator knows the hand-over by these two instructions.
     lidt [rip + gdt]
     jmp rdi
 

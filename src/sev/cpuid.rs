@@ -7,16 +7,24 @@ use std::arch::x86_64::__cpuid_count;
 
 use hushfire_protocol::cpuid::{CpuidPage, Leaf, bits};
 use hushfire_protocol::layout::XCR0;
-use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
+use kvm_bindings::{
+    CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2,
+};
+use kvm_ioctls::Kvm;
 use zerocopy::FromZeros;
+
+use crate::error::{KvmError, failed};
 
 const FEATURES: u32 = 1;
 const INTEL_CACHES: u32 = 4;
 const MORE_FEATURES: u32 = 7;
 const XSAVE: u32 = 0xd;
+const KVM_SIGNATURE: u32 = 0x4000_0000;
+const KVM_FEATURES: u32 = 0x4000_0001;
 const EXTENDED: u32 = 0x8000_0000;
 const ADDRESS_SIZES: u32 = 0x8000_0008;
 const AMD_CACHES: u32 = 0x8000_001d;
+const AMD_APIC_ID: u32 = 0x8000_001e;
 /// The leaf that describes memory encryption. EBX holds the C-bit's position in its low six bits.
 pub const ENCRYPTION: u32 = 0x8000_001f;
 
@@ -29,6 +37,18 @@ const AVX512_STATES: [u32; 3] = [5, 6, 7];
 const HYPERVISOR: u32 = 1 << 31;
 /// SEV, SEV-ES and SEV-SNP.
 const SNP: u32 = bits(&[1, 3, 4]);
+
+/// What Linux gets as well, as far as KVM supports it: each leaf, and bits of EAX to EDX.
+const FOR_LINUX: [(u32, [u32; 4]); 5] = [
+    // The x2APIC.
+    (FEATURES, [0, 0, 1 << 21, 0]),
+    (KVM_SIGNATURE, [ALL; 4]),
+    // No delays through port 0x80, and kvmclock. The others would give the host more to steer.
+    (KVM_FEATURES, [bits(&[1, 3, 24]), 0, 0, 0]),
+    // The controls against speculation: IBPB, IBRS, STIBP and SSBD.
+    (ADDRESS_SIZES, [0, bits(&[12, 14, 15, 17, 24]), 0, 0]),
+    (AMD_APIC_ID, [0; 4]),
+];
 
 /// Each leaf that is passed on, how many subleaves it has, and which bits of EAX to EDX are kept.
 const PASSED_ON: [(u32, u32, [u32; 4]); 12] = [
@@ -60,13 +80,7 @@ const PASSED_ON: [(u32, u32, [u32; 4]); 12] = [
 /// The CPUID page for a guest on this processor, whose C-bit is at `c_bit`.
 pub fn page(c_bit: u8) -> CpuidPage {
     let mut page = CpuidPage::new_zeroed();
-    let mut add = |leaf, subleaf, output| {
-        // Linux takes these two only with sizes for x87 alone, and adds the other states itself.
-        let xcr0 = if leaf == XSAVE && subleaf < 2 { 1 } else { 0 };
-        page.leaves[page.count as usize] =
-            Leaf { leaf, subleaf, xcr0, output, ..Leaf::new_zeroed() };
-        page.count += 1;
-    };
+    let mut add = |leaf, subleaf, output| add(&mut page, leaf, subleaf, output);
 
     let last = [host(0, 0)[0], host(EXTENDED, 0)[0]];
     let exists = |leaf: u32| leaf <= last[usize::from(leaf >= EXTENDED)];
@@ -93,14 +107,45 @@ pub fn page(c_bit: u8) -> CpuidPage {
     page
 }
 
+/// Adds what a kernel with interrupts, a clock and user processes needs.
+pub fn add_for_linux(page: &mut CpuidPage, kvm: &Kvm) -> Result<(), KvmError> {
+    let supported = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES);
+    let supported = supported.map_err(failed("KVM_GET_SUPPORTED_CPUID"))?;
+    for (leaf, kept) in FOR_LINUX {
+        let offered = supported.as_slice().iter().find(|entry| entry.function == leaf);
+        let offered = offered.map_or([0; 4], |entry| [entry.eax, entry.ebx, entry.ecx, entry.edx]);
+        add(page, leaf, 0, std::array::from_fn(|register| offered[register] & kept[register]));
+    }
+    Ok(())
+}
+
+/// Sets these bits in a leaf, which is appended if it is new.
+fn add(page: &mut CpuidPage, leaf: u32, subleaf: u32, bits: [u32; 4]) {
+    let used = &page.leaves[..page.count as usize];
+    let index = used.iter().position(|entry| (entry.leaf, entry.subleaf) == (leaf, subleaf));
+    let entry = &mut page.leaves[index.unwrap_or(page.count as usize)];
+    page.count += u32::from(index.is_none());
+    // Linux takes these two only with sizes for x87 alone, and adds the other states itself.
+    let xcr0 = if leaf == XSAVE && subleaf < 2 { 1 } else { 0 };
+    let output = std::array::from_fn(|register| entry.output[register] | bits[register]);
+    *entry = Leaf { leaf, subleaf, xcr0, output, ..Leaf::new_zeroed() };
+}
+
 /// How many bits a guest-physical address has.
 pub fn physical_address_bits(page: &CpuidPage) -> u8 {
     page.get(ADDRESS_SIZES, 0)[0] as u8
 }
 
 /// The same leaves for KVM, which checks a vCPU's control registers against them.
-pub fn for_kvm(page: &CpuidPage) -> CpuId {
-    let entry = |&Leaf { leaf, subleaf, output: [eax, ebx, ecx, edx], .. }| {
+///
+/// One page serves every vCPU, so Linux asks KVM for the APIC ID. Each vCPU is a package of its own.
+pub fn for_kvm(page: &CpuidPage, apic_id: u32) -> CpuId {
+    let entry = |&Leaf { leaf, subleaf, output: [mut eax, mut ebx, ecx, edx], .. }| {
+        match leaf {
+            FEATURES => ebx |= apic_id << 24,
+            AMD_APIC_ID => eax = apic_id,
+            _ => {}
+        }
         let indexed = matches!(leaf, INTEL_CACHES | MORE_FEATURES | XSAVE | AMD_CACHES);
         let flags = if indexed { KVM_CPUID_FLAG_SIGNIFCANT_INDEX } else { 0 };
         kvm_cpuid_entry2 {

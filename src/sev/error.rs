@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use hushfire_protocol::ghcb::msr;
 use hushfire_protocol::stop::Stop;
 
 use crate::{PolicyError, Rule, Unavailable};
@@ -92,6 +93,23 @@ pub struct Termination {
     pub request: u64,
 }
 
+/// The reasons in the GHCB specification's set 0, and in Linux's set 1 (`asm/sev-common.h`).
+const REASONS: [&[&str]; 2] = [
+    &[
+        "it took a #VC that it could not handle, or got a wrong answer from the host",
+        "it does not speak the host's version of the GHCB protocol",
+        "it lacks an SEV-SNP feature that the VM has, or the reverse",
+    ],
+    &[
+        "Linux could not register its GHCB",
+        "Linux could not change a page's state",
+        "Linux could not validate a page, or found it valid already",
+        "Linux does not run at VMPL 0",
+        "Linux refused the CPUID page",
+        "Linux got no CPUID leaf from the host",
+    ],
+];
+
 impl RunError {
     pub(crate) fn terminated(request: u64, part_names: &[&'static str]) -> Self {
         let stop = Stop::from_request(request);
@@ -107,11 +125,19 @@ impl fmt::Display for Termination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the guest ended the VM: ")?;
         match (self.part, self.stop) {
+            (Some(part @ ("kernel" | "initrd")), _) => write!(
+                f,
+                "the {part} does not match its hash; is the file at `{part}_hash_path` stale?"
+            ),
             (Some(part), _) => write!(f, "the {part} does not match its hash"),
             (None, Some(stop)) => stop.fmt(f),
+            (None, None) if self.request & msr::CODE_MASK != msr::TERMINATE => {
+                f.write_str("its reason is in its GHCB, and KVM has put it in the host's log")
+            }
             (None, None) => {
                 let (set, reason) = (self.request >> 12 & 0xf, self.request >> 16 & 0xff);
-                write!(f, "reason {reason} of set {set}")
+                let meaning = REASONS.get(set as usize).and_then(|set| set.get(reason as usize));
+                write!(f, "{} (reason {reason} of set {set})", meaning.unwrap_or(&"it gave up"))
             }
         }
     }

@@ -7,6 +7,7 @@ mod counters;
 mod cpuid;
 mod error;
 mod hardware;
+mod instructions;
 mod plan;
 mod policy;
 mod ram;
@@ -20,8 +21,8 @@ pub use counters::Counters;
 pub use error::{KvmError, LaunchError, RunError, Termination};
 pub use hardware::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
 pub use plan::{
-    BzImage, DEFAULT_COMMAND_LINE, LaunchDigest, LaunchPage, LaunchPlan, LaunchSpec, PageKind,
-    PlanError, StagedPart, VcpuState,
+    ACPI_TABLES, BzImage, DEFAULT_COMMAND_LINE, LaunchDigest, LaunchPage, LaunchPlan, LaunchSpec,
+    PageKind, PlanError, StagedPart, VcpuState, header_for_elf,
 };
 pub use policy::{DEFAULT_POLICY, PolicyError, check_policy};
 pub use ram::ram_ranges;

@@ -26,12 +26,14 @@ pub enum Exit {
         /// The one, two or four bytes.
         value: u32,
     },
-    /// The guest read an I/O port, through its GHCB; see [`Vcpu::run_with_ports`].
+    /// The guest read an I/O port, through its GHCB; see [`Vcpu::run_with_devices`].
     PortRead {
         /// The port.
         port: u16,
     },
-    /// A signal arrived, or `immediate_exit` is set.
+    /// The guest touched an address that is not memory.
+    Mmio,
+    /// A signal arrived, `immediate_exit` is set, or a waiting vCPU was woken.
     Interrupted,
     /// The guest has interrupts enabled; see [`Vcpu::request_interrupt_window`].
     InterruptWindow,
@@ -41,8 +43,8 @@ pub enum Exit {
     Debug,
 }
 
-/// Gives a port's value, of which the guest gets as many bytes as it asked for.
-pub(crate) type ReadPort<'a> = &'a mut dyn FnMut(u16) -> u32;
+/// Serves an access to a port or to MMIO. What it leaves of a read's bytes is all ones.
+pub(crate) type Devices<'a> = &'a mut dyn FnMut(VcpuExit);
 
 /// A vCPU of a [`ConfidentialVm`](crate::ConfidentialVm). Any thread may run it.
 pub struct Vcpu {
@@ -65,18 +67,18 @@ impl Vcpu {
 
     /// Runs the guest, and serves its SNP requests, until something else happens.
     ///
-    /// Every I/O port reads as all ones, as on an empty bus.
+    /// Every device reads as all ones, as on an empty bus.
     pub fn run(&mut self) -> Result<Exit, RunError> {
-        self.run_with_ports(&mut |_| u32::MAX)
+        self.run_with_devices(&mut |_| ())
     }
 
-    /// Like [`run`](Self::run), but the guest reads from a port what `read_port` gives for it.
-    pub fn run_with_ports(&mut self, read_port: ReadPort) -> Result<Exit, RunError> {
+    /// Like [`run`](Self::run), but `devices` first gets each access to a port or to MMIO.
+    pub fn run_with_devices(&mut self, devices: Devices) -> Result<Exit, RunError> {
         loop {
             self.common.tally.exits.add(1);
             let exit = match &mut self.backend {
-                Backend::Hardware(hardware) => hardware.enter(&mut self.fd, read_port),
-                Backend::Simulated(cpu) => cpu.enter(&mut self.fd, read_port),
+                Backend::Hardware(hardware) => hardware.enter(&mut self.fd, devices),
+                Backend::Simulated(cpu) => cpu.enter(&mut self.fd, devices),
             };
             if let Some(exit) = exit? {
                 return Ok(exit);
@@ -125,14 +127,36 @@ impl Vcpu {
 }
 
 /// Interprets a result of `KVM_RUN` that means the same on both back ends.
-pub(crate) fn ordinary_exit(result: Result<VcpuExit, kvm_ioctls::Error>) -> Result<Exit, RunError> {
+pub(crate) fn ordinary_exit(
+    result: Result<VcpuExit, kvm_ioctls::Error>,
+    devices: Devices,
+) -> Result<Exit, RunError> {
     match result {
+        Ok(VcpuExit::IoOut(port, bytes)) => {
+            devices(VcpuExit::IoOut(port, bytes));
+            let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte));
+            Ok(Exit::PortWrite { port, value })
+        }
+        Ok(VcpuExit::IoIn(port, bytes)) => {
+            bytes.fill(u8::MAX);
+            devices(VcpuExit::IoIn(port, bytes));
+            Ok(Exit::PortRead { port })
+        }
+        Ok(VcpuExit::MmioRead(address, bytes)) => {
+            bytes.fill(u8::MAX);
+            devices(VcpuExit::MmioRead(address, bytes));
+            Ok(Exit::Mmio)
+        }
+        Ok(write @ VcpuExit::MmioWrite(..)) => {
+            devices(write);
+            Ok(Exit::Mmio)
+        }
         Ok(VcpuExit::Hlt) => Ok(Exit::Halt),
         Ok(VcpuExit::IrqWindowOpen) => Ok(Exit::InterruptWindow),
         Ok(VcpuExit::Debug(_)) => Ok(Exit::Debug),
         Ok(VcpuExit::Shutdown) => Err(RunError::Shutdown),
         Ok(other) => Err(RunError::UnexpectedExit(format!("{other:x?}"))),
-        Err(error) if error.errno() == libc::EINTR => Ok(Exit::Interrupted),
+        Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => Ok(Exit::Interrupted),
         Err(error) => Err(failed("KVM_RUN")(error).into()),
     }
 }

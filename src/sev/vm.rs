@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hushfire_protocol::cpuid::CpuidPage;
+use kvm_bindings::kvm_mp_state;
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use vm_memory::GuestMemoryMmap;
 
 use crate::counters::Tally;
 use crate::error::{KvmError, failed};
 use crate::hardware::Hardware;
+use crate::plan::Vmsa;
 use crate::simulator::{SimulatedCpu, Simulator};
 use crate::vcpu::Backend;
 use crate::{
@@ -95,20 +97,27 @@ impl<'a> Launch<'a> {
         let Self { plan, settings, common, platform } = self;
         let fds = common.create_vcpus(plan)?;
         if let Platform::Hardware(hardware) = &platform {
-            hardware.finish(settings)?;
+            hardware.finish(&fds, settings)?;
         }
+        log::info!("Pre-encryption done");
         common.tally.amd_sp_commands.add((2 + plan.pages().len() + plan.vcpus().len()) as u64);
 
-        let attach = |mut fd| {
+        let attach = |(index, mut fd)| {
             let backend = match &platform {
                 Platform::Hardware(hardware) => Backend::Hardware(hardware.clone()),
                 Platform::Simulated(simulator) => {
-                    Backend::Simulated(SimulatedCpu::new(simulator.clone(), &mut fd))
+                    let handles_vc = !plan.is_monitor();
+                    Backend::Simulated(SimulatedCpu::new(
+                        simulator.clone(),
+                        index,
+                        handles_vc,
+                        &mut fd,
+                    ))
                 }
             };
             Vcpu::new(fd, backend, common.clone())
         };
-        let vcpus = fds.into_iter().map(attach).collect::<Result<_, _>>()?;
+        let vcpus = fds.into_iter().enumerate().map(attach).collect::<Result<_, _>>()?;
         Ok((ConfidentialVm(common), vcpus))
     }
 }
@@ -145,9 +154,13 @@ impl Common {
         if plan.c_bit() != c_bit {
             return Err(LaunchError::WrongCBit { planned: plan.c_bit(), actual: c_bit });
         }
+        let mut cpuid = cpuid::page(c_bit);
+        if !plan.is_monitor() {
+            cpuid::add_for_linux(&mut cpuid, kvm)?;
+        }
         Ok(Arc::new(Self {
             fd: kvm.create_vm_with_type(vm_type.into()).map_err(failed("KVM_CREATE_VM"))?.into(),
-            cpuid: cpuid::page(c_bit),
+            cpuid,
             window: SharedWindow::stage(plan)?,
             ram: plan.ram().to_vec(),
             part_names: plan.parts().iter().map(|part| part.name).collect(),
@@ -157,15 +170,20 @@ impl Common {
 
     /// Creates the plan's vCPUs, in the order in which they are measured.
     fn create_vcpus(&self, plan: &LaunchPlan) -> Result<Vec<VcpuFd>, KvmError> {
-        let cpuid = cpuid::for_kvm(&self.cpuid);
         let mut vcpus = Vec::new();
         for (index, state) in (0..).zip(plan.vcpus()) {
-            let vcpu = self.fd.create_vcpu(index).map_err(failed("KVM_CREATE_VCPU"))?;
+            let vcpu = self.fd.create_vcpu(index.into()).map_err(failed("KVM_CREATE_VCPU"))?;
             // First, or KVM refuses CR4's features, XCR0, and the C-bit in CR3.
+            let cpuid = cpuid::for_kvm(&self.cpuid, index);
             vcpu.set_cpuid2(&cpuid).map_err(failed("KVM_SET_CPUID2"))?;
-            state.load_into(&vcpu)?;
+            Vmsa(state.vmsa()).load_into(&vcpu)?;
             vcpus.push(vcpu);
         }
         Ok(vcpus)
     }
+}
+
+/// Puts a vCPU in one of the `KVM_MP_STATE_*` states.
+pub(crate) fn set_run_state(vcpu: &VcpuFd, mp_state: u32) -> Result<(), KvmError> {
+    vcpu.set_mp_state(kvm_mp_state { mp_state }).map_err(failed("KVM_SET_MP_STATE"))
 }

@@ -4,7 +4,11 @@ use std::io;
 use std::ops::Range;
 
 use hushfire_protocol::layout::{LARGE_PAGE, STAGED_MANIFEST, VCPU_STRIDE, WINDOW};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, VolatileSlice};
+use libc::{MAP_ANONYMOUS, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
+use vm_memory::{
+    Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestRegionMmap, MmapRegion,
+    VolatileSlice,
+};
 use zerocopy::IntoBytes;
 
 use crate::{LaunchError, LaunchPlan};
@@ -36,12 +40,10 @@ impl SharedWindow {
         let end = placed().map(|part| part.staged_at + part.len).fold(mailboxes_end, u64::max);
         let range = WINDOW.start..end.next_multiple_of(LARGE_PAGE);
 
-        let mut regions: Vec<_> = (plan.ram().iter().chain([&range]))
-            .map(|range| (GuestAddress(range.start), (range.end - range.start) as usize))
-            .collect();
-        regions.sort_unstable();
-        let backing = GuestMemoryMmap::from_ranges(&regions)
-            .map_err(|error| LaunchError::Memory(io::Error::other(error)))?;
+        // The simulator maps RAM's a second time, which takes MAP_SHARED.
+        let ram = plan.ram().iter().map(|ram| (ram, MAP_SHARED));
+        let backing =
+            map(ram.chain([(&range, MAP_PRIVATE)]).collect()).map_err(LaunchError::Memory)?;
 
         let window = Self { backing, range };
         let parts = placed().zip(plan.parts()).map(|(at, part)| (at.staged_at, &*part.bytes));
@@ -89,4 +91,15 @@ impl SharedWindow {
         let pointer = self.backing.get_host_address(GuestAddress(address));
         pointer.expect("RAM and the window have shared backing") as u64
     }
+}
+
+fn map(mut ranges: Vec<(&Range<u64>, i32)>) -> io::Result<GuestMemoryMmap> {
+    ranges.sort_unstable_by_key(|(range, _)| range.start);
+    let regions = ranges.into_iter().map(|(range, sharing)| {
+        let (len, flags) = ((range.end - range.start) as usize, MAP_ANONYMOUS | MAP_NORESERVE);
+        let mapping = MmapRegion::build(None, len, PROT_READ | PROT_WRITE, sharing | flags);
+        GuestRegionMmap::new(mapping.map_err(io::Error::other)?, GuestAddress(range.start))
+            .ok_or(io::ErrorKind::InvalidInput.into())
+    });
+    GuestMemoryMmap::from_regions(regions.collect::<io::Result<_>>()?).map_err(io::Error::other)
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use virtio_bindings::virtio_config::VIRTIO_F_ACCESS_PLATFORM;
 use virtio_bindings::virtio_mmio::*;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
@@ -58,6 +59,12 @@ impl<D: Device + ?Sized> Mmio<D> {
     /// What the device has done.
     pub fn counts(&self) -> &Arc<Counts> {
         &self.counts
+    }
+
+    /// Tells the driver that the device reaches only what the guest shares, so that it uses its
+    /// bounce buffers. A confidential Linux takes no other device.
+    pub fn restrict_to_shared_memory(&self) {
+        self.lock().offer(VIRTIO_F_ACCESS_PLATFORM);
     }
 
     /// Serves the guest's read at `offset` in the device's page.

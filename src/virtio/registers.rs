@@ -60,6 +60,10 @@ impl<D: Device> Registers<D> {
 }
 
 impl<D: Device + ?Sized> Registers<D> {
+    pub fn offer(&mut self, feature: u32) {
+        self.identity.features |= features(&[feature]);
+    }
+
     pub fn is_working(&self) -> bool {
         self.written.status & (WORKING | STOPPED) == WORKING
     }

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use hushfire_protocol::Digest;
 use hushfire_sev::{
-    DEFAULT_POLICY, Exit, Launch, LaunchError, LaunchPlan, LaunchSpec, PlanError, RunError,
+    ACPI_TABLES, DEFAULT_POLICY, Launch, LaunchError, LaunchPlan, LaunchSpec, PlanError, RunError,
     Settings, Vcpu,
 };
 use kvm_ioctls::Kvm;
 
-use crate::board::{self, Board, Hardware};
+use crate::board::{self, Board, Hardware, VirtioSlot, acpi};
 use crate::config::{self, MAX_BOOT_FILE_SIZE, VmConfig};
 use crate::devices::BootTimer;
 use crate::input::FileError;
@@ -29,6 +29,9 @@ pub enum Error {
     /// The files cannot be laid out in the VM.
     #[error(transparent)]
     Plan(#[from] PlanError),
+    /// The monitor has no drivers.
+    #[error("`{0}` is not possible with the trusted monitor, which has no devices")]
+    DeviceForMonitor(&'static str),
     /// The host or the simulator refused the launch.
     #[error(transparent)]
     Launch(#[from] LaunchError),
@@ -45,6 +48,9 @@ pub struct LaunchInputs {
     kernel_sha256: Option<Digest>,
     initrd_sha256: Option<Digest>,
     command_line: String,
+    acpi_tables: Vec<u8>,
+    /// The key of one of its devices, if it has any.
+    device: Option<&'static str>,
     memory_size: u64,
     vcpu_count: u8,
     settings: Settings,
@@ -55,6 +61,8 @@ impl LaunchInputs {
     pub fn read(config: &VmConfig) -> Result<Self, Error> {
         let source = config.check()?;
         let sev = config.snp().ok_or(Error::NotConfidential)?;
+        let slots =
+            (0..config.devices.count()).map(VirtioSlot::nth).collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
             verifier: sev.verifier()?,
             kernel: source.kernel().read(MAX_BOOT_FILE_SIZE)?,
@@ -62,6 +70,8 @@ impl LaunchInputs {
             kernel_sha256: sev.kernel_hash()?,
             initrd_sha256: sev.initrd_hash()?,
             command_line: source.measured_command_line().to_owned(),
+            acpi_tables: acpi::tables(ACPI_TABLES, config.machine_config.vcpu_count, &slots, &[]),
+            device: config.devices.any(),
             memory_size: config.machine_config.memory_size(),
             vcpu_count: config.machine_config.vcpu_count,
             settings: Settings {
@@ -75,17 +85,22 @@ impl LaunchInputs {
 
     /// The pages and vCPU states to launch, and so the launch digest. It needs no KVM.
     pub fn plan(&self) -> Result<LaunchPlan<'_>, Error> {
-        Ok(LaunchPlan::new(&LaunchSpec {
+        let plan = LaunchPlan::new(&LaunchSpec {
             verifier: &self.verifier,
             kernel: &self.kernel,
             initrd: self.initrd.as_deref(),
             kernel_sha256: self.kernel_sha256,
             initrd_sha256: self.initrd_sha256,
             command_line: &self.command_line,
+            acpi_tables: Some(&self.acpi_tables),
             memory_size: self.memory_size,
             vcpu_count: self.vcpu_count,
             c_bit: hushfire_sev::c_bit(self.settings.simulate),
-        })?)
+        })?;
+        match self.device {
+            Some(key) if plan.is_monitor() => Err(Error::DeviceForMonitor(key)),
+            _ => Ok(plan),
+        }
     }
 }
 
@@ -103,25 +118,28 @@ pub(crate) fn launch(
     let inputs = LaunchInputs::read(config)?;
     let plan = inputs.plan()?;
     let launch = Launch::begin(kvm, &plan, &inputs.settings)?;
+    let launched = if plan.is_monitor() {
+        Launched::Monitor(launch.finish()?.1)
+    } else {
+        let mut board = Board::new(launch.fd(), launch.shared_memory(), boot_timer)?;
+        board.is_confidential = true;
+        Launched::Kernel(board, launch.finish()?.1)
+    };
     if inputs.settings.simulate {
         log::warn!("SEV-SNP is simulated: nothing in this microVM is protected from the host");
     }
-    if plan.is_monitor() {
-        return Ok(Launched::Monitor(launch.finish()?.1));
-    }
-    let board = Board::new(launch.fd(), launch.shared_memory(), boot_timer)?;
-    Ok(Launched::Kernel(board, launch.finish()?.1))
+    Ok(launched)
 }
 
 impl crate::vcpu::Run for Vcpu {
     type Error = RunError;
 
-    fn step(&mut self, Hardware { ports, .. }: &Hardware) -> Result<(), RunError> {
-        if let Exit::PortWrite { port, value } =
-            self.run_with_ports(&mut |port| ports.read(port).into())?
-        {
-            ports.write(port, value as u8);
-        }
-        Ok(())
+    fn resumed(&mut self) {
+        // Tells the guest's watchdogs why time has jumped. It fails if there is no kvmclock.
+        let _ = self.fd().kvmclock_ctrl();
+    }
+
+    fn step(&mut self, hardware: &Hardware) -> Result<(), RunError> {
+        self.run_with_devices(&mut |access| drop(hardware.serve(access))).map(drop)
     }
 }

@@ -128,6 +128,9 @@ struct Wiring<'a> {
 impl Wiring<'_> {
     fn attach<D: Device>(&mut self, device: D, kind: Kind) -> Result<Arc<Mmio<D>>, Error> {
         let device = self.events.add(device, self.board.memory())?;
+        if self.board.is_confidential {
+            device.restrict_to_shared_memory();
+        }
         self.board.add_virtio(device.clone(), device.interrupt(), device.doorbell())?;
         self.counted.push(metrics::Device::new(kind, device.counts()));
         Ok(device)

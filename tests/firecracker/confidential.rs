@@ -49,8 +49,8 @@ fn snp_is_refused_on_a_host_without_it() {
 #[test]
 fn a_kernel_has_its_console_and_reset_line_through_the_ghcb() {
     require_kvm!();
-    let kernel =
-        guests::bz_image("6.12", &[guests::open_ghcb(), guests::print_and_reset_through_ghcb()]);
+    let code = [guests::open_ghcb(), guests::print_and_reset_through_ghcb(), guests::pvalidate()];
+    let kernel = guests::bz_image("6.12", &code);
     let mut config = confidential();
     config["boot-source"]["kernel_image_path"] = json!("kernel");
     config["machine-config"] = json!({"vcpu_count": 1, "mem_size_mib": 20});
@@ -65,6 +65,25 @@ fn a_snapshot_is_refused() {
     let mut client = vmm.connect();
     client.start(&confidential()).assert_done();
     client.snapshot("Full", "s".as_ref()).assert_fault("not supported on a confidential");
+}
+
+#[test]
+fn a_kernel_without_snp_support_is_refused() {
+    require_kvm!();
+    let mut config = confidential();
+    config["boot-source"]["kernel_image_path"] = json!("kernel");
+    for kernel in [guests::bz_image("6.12", &[guests::halt()]), guests::elf(&[guests::halt()])] {
+        let ended = Directory::new().with("kernel", kernel).boot(&config);
+        ended.assert_failed(1, "the kernel has no SEV-SNP support");
+    }
+}
+
+#[test]
+fn the_monitor_takes_no_device() {
+    require_kvm!();
+    let mut config = confidential();
+    config["vsock"] = json!({"guest_cid": 3, "uds_path": "v.sock"});
+    with_monitor().boot(&config).assert_failed(1, "`vsock` is not possible with the trusted");
 }
 
 #[test]

@@ -243,6 +243,11 @@ pub fn print_and_reset_through_ghcb() -> &'static [u8] {
     )
 }
 
+/// Halts, and has the instruction by which a kernel is known to support SEV-SNP.
+pub fn pvalidate() -> &'static [u8] {
+    assemble!("2: hlt", "jmp 2b", "pvalidate")
+}
+
 /// After [`open_ghcb`], serves the mailbox. Each reply's length is the operation before its own.
 ///
 /// A request of one byte leaves it untidy, one of two runs until it has expired, and one of three

@@ -58,7 +58,7 @@ fn a_config_file_names_the_log_and_the_metrics_and_both_see_the_end() {
 #[test]
 fn the_api_directs_both_and_a_full_fifo_stops_nothing() {
     require_kvm!();
-    let kernel = guests::bz_image("6.12", &[guests::halt()]);
+    let kernel = guests::bz_image("6.12", &[guests::pvalidate()]);
     let vmm = Directory::new().with("kernel", kernel).spawn(&["--start-time-us", "1"]);
     let fifo = vmm.directory.path("fifo");
     assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::guest::{self, BOOT_ARGS, require_linux};
 
 #[track_caller]
-fn assert_says(console: &str, lines: &[&str]) {
+pub fn assert_says(console: &str, lines: &[&str]) {
     for line in lines {
         assert!(console.contains(line), "no {line:?} in:\n{console}");
     }

@@ -15,27 +15,27 @@ use crate::guest::{self, require_linux};
 use crate::harness::{Client, Directory, Firecracker, eventually, skip};
 
 const MIB: usize = 1 << 20;
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
+pub const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
 
-fn noise() -> Vec<u8> {
+pub fn noise() -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(1);
     std::iter::repeat_with(|| rng.u8(..)).take(MIB).collect()
 }
 
-fn drive(id: &str, engine: &str) -> Value {
+pub fn drive(id: &str, engine: &str) -> Value {
     json!({
         "drive_id": id, "path_on_host": id, "is_root_device": false,
         "io_engine": engine, "cache_type": "Writeback",
     })
 }
 
-fn start(directory: Directory, config: &Value) -> (Firecracker, Client) {
+pub fn start(directory: Directory, config: &Value) -> (Firecracker, Client) {
     let vmm = directory.with("vm.json", config.to_string()).spawn(&["--config-file", "vm.json"]);
     let client = vmm.connect();
     (vmm, client)
 }
 
-fn run(line: &str) {
+pub fn run(line: &str) {
     assert!(Command::new("sh").args(["-ec", line]).status().unwrap().success(), "{line}");
 }
 
@@ -50,7 +50,7 @@ fn file_on_a_small_disk() -> File {
 }
 
 /// Sends noise to something that echoes it.
-fn assert_echoes(mut input: impl Read, mut output: impl Write + Send) {
+pub fn assert_echoes(mut input: impl Read, mut output: impl Write + Send) {
     let mut echo = vec![0; MIB];
     thread::scope(|scope| {
         scope.spawn(move || output.write_all(&noise()).unwrap());

@@ -46,12 +46,28 @@ pub fn config() -> Value {
     })
 }
 
+/// The same under simulated SEV-SNP, with 4 MiB of bounce buffers: sharing each page is an exit.
+pub fn confidential_config() -> Value {
+    let mut config = config();
+    config["boot-source"]["boot_args"] = json!(format!("{BOOT_ARGS} swiotlb=2048"));
+    config["sev-config"] = json!({"snp": true, "simulate": true});
+    config
+}
+
 /// A directory whose `initrd` runs `script` with `sh -e`, and then ends the VM.
 pub fn with_script(script: &str) -> Directory {
+    with_files(script, [])
+}
+
+/// The same, with more files in the guest's root directory. Each may be a program.
+pub fn with_files(script: &str, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Directory {
     // Linux unpacks one archive after another.
     let initramfs = fs::read(part("initramfs.cpio")).unwrap();
-    let entry = (NewcBuilder::new("script").mode(libc::S_IFREG | 0o600), Cursor::new(script));
-    Directory::new().with("initrd", cpio::write_cpio([entry].into_iter(), initramfs).unwrap())
+    let entries = files.into_iter().chain([("script".to_owned(), script.into())]);
+    let entries = entries.map(|(name, bytes)| {
+        (NewcBuilder::new(&name).mode(libc::S_IFREG | 0o700), Cursor::new(bytes))
+    });
+    Directory::new().with("initrd", cpio::write_cpio(entries, initramfs).unwrap())
 }
 
 impl Firecracker {

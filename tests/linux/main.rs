@@ -1,6 +1,7 @@
-//! Linux, as `cargo xtask kernel` builds it, in ordinary VMs.
+//! Linux, as `cargo xtask kernel` builds it, in ordinary and confidential VMs.
 
 mod boot;
+mod confidential;
 mod devices;
 mod examples;
 #[path = "../firecracker/fault_handler.rs"]

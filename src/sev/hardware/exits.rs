@@ -5,23 +5,15 @@ use kvm_ioctls::{HypercallExit, VcpuExit, VcpuFd};
 
 use super::{Hardware, KVM_HC_MAP_GPA_RANGE, set_private};
 use crate::ram::is_ram;
-use crate::vcpu::{ReadPort, ordinary_exit};
+use crate::vcpu::{Devices, ordinary_exit};
 use crate::{Exit, PAGE, RunError};
 
 const KVM_MAP_GPA_RANGE_ENCRYPTED: u64 = 1 << 4;
 
 impl Hardware {
     /// Runs the guest up to its next exit. `None` if that exit has been served.
-    pub fn enter(&self, fd: &mut VcpuFd, read_port: ReadPort) -> Result<Option<Exit>, RunError> {
+    pub fn enter(&self, fd: &mut VcpuFd, devices: Devices) -> Result<Option<Exit>, RunError> {
         match fd.run() {
-            Ok(VcpuExit::IoOut(port, bytes)) if bytes.len() <= size_of::<u32>() => {
-                let value = bytes.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte));
-                Ok(Some(Exit::PortWrite { port, value }))
-            }
-            Ok(VcpuExit::IoIn(port, bytes)) if bytes.len() <= size_of::<u32>() => {
-                bytes.copy_from_slice(&read_port(port).to_le_bytes()[..bytes.len()]);
-                Ok(Some(Exit::PortRead { port }))
-            }
             Ok(VcpuExit::Hypercall(HypercallExit {
                 nr: KVM_HC_MAP_GPA_RANGE, args, ret, ..
             })) => {
@@ -39,7 +31,7 @@ impl Hardware {
             Ok(VcpuExit::SystemEvent(KVM_SYSTEM_EVENT_SEV_TERM, &[request, ..])) => {
                 Err(RunError::terminated(request, &self.common.part_names))
             }
-            other => ordinary_exit(other).map(Some),
+            other => ordinary_exit(other, devices).map(Some),
         }
     }
 

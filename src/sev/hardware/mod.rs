@@ -9,16 +9,17 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 use kvm_bindings::{
-    KVM_CAP_EXIT_HYPERCALL, KVM_MEM_GUEST_MEMFD, KVM_MEMORY_ATTRIBUTE_PRIVATE, KVM_X86_SNP_VM,
-    kvm_create_guest_memfd, kvm_enable_cap, kvm_memory_attributes, kvm_userspace_memory_region2,
+    KVM_CAP_EXIT_HYPERCALL, KVM_MEM_GUEST_MEMFD, KVM_MEMORY_ATTRIBUTE_PRIVATE,
+    KVM_MP_STATE_RUNNABLE, KVM_X86_SNP_VM, kvm_create_guest_memfd, kvm_enable_cap,
+    kvm_memory_attributes, kvm_userspace_memory_region2,
 };
-use kvm_ioctls::Kvm;
+use kvm_ioctls::{Kvm, VcpuFd};
 
 use self::amd_sp::AmdSp;
 use self::probe::SnpHost;
 pub use self::probe::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
 use crate::error::{KvmError, failed};
-use crate::vm::Common;
+use crate::vm::{Common, set_run_state};
 use crate::{LaunchError, LaunchPlan, PageKind, Settings};
 
 /// The hypercall as which KVM forwards a page state change.
@@ -48,6 +49,7 @@ impl Hardware {
         common.fd.enable_cap(&cap).map_err(failed("enabling KVM_CAP_EXIT_HYPERCALL"))?;
         let private = map_memory(&common)?;
 
+        log::info!("Pre-encryption start");
         amd_sp.launch_start(settings.policy)?;
         for page in plan.pages() {
             match page.kind {
@@ -59,7 +61,12 @@ impl Hardware {
     }
 
     /// Has the vCPUs measured.
-    pub fn finish(&self, settings: &Settings) -> Result<(), LaunchError> {
+    pub fn finish(&self, vcpus: &[VcpuFd], settings: &Settings) -> Result<(), LaunchError> {
+        // Beside an interrupt controller they would wait for an INIT, which Linux never sends, and
+        // KVM would ignore its AP creation requests. So they run, and halt in the verifier.
+        for vcpu in &vcpus[1..] {
+            set_run_state(vcpu, KVM_MP_STATE_RUNNABLE)?;
+        }
         AmdSp { vm: &self.common.fd, device: &self.host.device }.launch_finish(settings.host_data)
     }
 }

@@ -33,7 +33,7 @@ pub enum Unavailable {
 /// What a hardware launch needs of the host.
 pub struct SnpHost {
     pub c_bit: u8,
-    /// `/dev/sev`, which KVM takes as proof that we may use the AMD-SP.
+    /// `/dev/sev`, which KVM takes as proof that we may use the AMD-SP, however it is opened.
     pub device: File,
 }
 
@@ -46,7 +46,7 @@ impl SnpHost {
                 Unavailable::Processor
             });
         };
-        let device = File::options().read(true).write(true).open("/dev/sev");
+        let device = File::open("/dev/sev");
         Ok(Self { c_bit, device: device.map_err(Unavailable::Device)? })
     }
 }

@@ -32,9 +32,6 @@ impl BzImage {
     /// Checks that `file` is a whole bzImage with a 64-bit entry point.
     pub fn parse(file: &[u8]) -> Result<Self, PlanError> {
         let refuse = |why| Err(PlanError::NotBzImage(why));
-        if file.starts_with(b"\x7fELF") {
-            return refuse("it is an ELF file, which boots only without SEV-SNP");
-        }
         let header = file.get(HEADER_OFFSET..HEADER_OFFSET + size_of::<setup_header>());
         let Some(&header) = header.and_then(setup_header::from_slice) else {
             return refuse("it is too short to have a setup header");

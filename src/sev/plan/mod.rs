@@ -5,8 +5,10 @@
 mod boot_data;
 mod bzimage;
 mod digest;
+mod kernel;
 mod payload;
 mod vcpu_state;
+mod vmsa;
 
 use std::ops::Range;
 
@@ -16,11 +18,15 @@ use hushfire_protocol::{Digest, PAGE_SIZE};
 use sha2::{Digest as _, Sha256};
 use zerocopy::IntoBytes;
 
+use self::boot_data::ACPI_TABLES_MAX_SIZE;
+pub use self::boot_data::{ACPI_TABLES, header_for_elf};
 pub use self::bzimage::BzImage;
 pub use self::digest::LaunchDigest;
+use self::kernel::Format;
 use self::payload::Payload;
 pub use self::payload::StagedPart;
 pub use self::vcpu_state::VcpuState;
+pub(crate) use self::vmsa::{Vmsa, at};
 use crate::{PAGE, ram_ranges};
 
 /// Firecracker's default command line without `swiotlb=noforce`: under SNP, virtio needs swiotlb.
@@ -38,16 +44,18 @@ const MAX_C_BIT: u8 = 51;
 pub struct LaunchSpec<'a> {
     /// The boot verifier's image.
     pub verifier: &'a [u8],
-    /// A bzImage file.
+    /// A bzImage or `vmlinux` file.
     pub kernel: &'a [u8],
     /// An initrd file.
     pub initrd: Option<&'a [u8]>,
-    /// The kernel's hash, if it was made ahead of time. Only the verifier checks it.
+    /// The kernel's hash, if it was made ahead of time. Only the verifier checks a bzImage's.
     pub kernel_sha256: Option<Digest>,
     /// The initrd's hash, likewise.
     pub initrd_sha256: Option<Digest>,
     /// The kernel's command line.
     pub command_line: &'a str,
+    /// ACPI's tables, as they lie at [`ACPI_TABLES`] from the RSDP on. The monitor gets none.
+    pub acpi_tables: Option<&'a [u8]>,
     /// The size of RAM in bytes.
     pub memory_size: u64,
     /// The number of vCPUs.
@@ -66,6 +74,7 @@ impl<'a> LaunchSpec<'a> {
             kernel_sha256: None,
             initrd_sha256: None,
             command_line: DEFAULT_COMMAND_LINE,
+            acpi_tables: None,
             memory_size,
             vcpu_count: 1,
             c_bit,
@@ -85,6 +94,11 @@ impl<'a> LaunchSpec<'a> {
             Err(PlanError::EmptyInitrd)
         } else if self.initrd.is_none() && self.initrd_sha256.is_some() {
             Err(PlanError::HashWithoutInitrd)
+        } else if self
+            .acpi_tables
+            .is_some_and(|tables| !(1..=ACPI_TABLES_MAX_SIZE).contains(&(tables.len() as u64)))
+        {
+            Err(PlanError::AcpiSize)
         } else {
             Ok(())
         }
@@ -99,6 +113,17 @@ pub enum PlanError {
     VerifierSize(usize),
     #[error("the kernel is not a 64-bit bzImage: {0}")]
     NotBzImage(&'static str),
+    #[error("the kernel is an ELF file that cannot be loaded: {0}")]
+    BadElf(String),
+    #[error(
+        "the kernel has no SEV-SNP support: it takes Linux built with CONFIG_AMD_MEM_ENCRYPT, and \
+         this one's code has no PVALIDATE instruction"
+    )]
+    NoSnpSupport,
+    #[error("the kernel does not match its hash; is the file at `kernel_hash_path` stale?")]
+    StaleElfHash,
+    #[error("the ACPI tables must have 1 to {ACPI_TABLES_MAX_SIZE} bytes")]
+    AcpiSize,
     #[error("the kernel asks to be loaded at {0:#x}, where it does not fit the memory map")]
     LoadAddress(u64),
     #[error("the initrd is empty")]
@@ -214,7 +239,7 @@ impl<'a> LaunchPlan<'a> {
 
     /// Whether the kernel is the trusted monitor.
     pub fn is_monitor(&self) -> bool {
-        self.payload.is_monitor
+        self.payload.kernel.format == Format::Monitor
     }
 
     pub(crate) fn c_bit(&self) -> u8 {
@@ -227,6 +252,17 @@ impl<'a> LaunchPlan<'a> {
 
     /// Where the verifier puts the kernel's uncompressed code.
     pub(crate) fn kernel_code(&self) -> &[Range<u64>] {
-        &self.payload.code
+        &self.payload.kernel.code
+    }
+
+    /// The most that a compressed Linux takes once it has unpacked itself.
+    pub(crate) fn unpacked_size(&self) -> Option<u64> {
+        let kernel = &self.payload.kernel;
+        (kernel.format == Format::BzImage).then_some(kernel.header.init_size.into())
+    }
+
+    /// Where the initrd goes, which is nowhere if there is none.
+    pub(crate) fn initrd(&self) -> Range<u64> {
+        self.payload.initrd.clone()
     }
 }

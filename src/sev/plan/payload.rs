@@ -9,12 +9,12 @@ use hushfire_protocol::manifest::{Manifest, Part, Span};
 use sha2::{Digest as _, Sha256};
 use zerocopy::FromZeros;
 
-use super::bzimage::BzImage;
+use super::kernel::{Format, Kernel};
 use super::{LaunchSpec, PlanError, boot_data};
 use crate::PAGE;
 
 /// How many bytes the kernel and initrd may take in the shared window, beside the boot data.
-pub const STAGING_SIZE: u64 = WINDOW.end - STAGING - (boot_data::END - BOOT_DATA);
+pub const STAGING_SIZE: u64 = WINDOW.end - STAGING - (boot_data::end(Format::Elf) - BOOT_DATA);
 
 /// The bytes of one of the manifest's parts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,66 +29,79 @@ pub struct Payload<'a> {
     pub manifest: Manifest,
     pub parts: Vec<StagedPart<'a>>,
     pub scratch_end: u64,
-    pub is_monitor: bool,
-    /// The protected-mode part, before and after its compressed data.
-    pub code: [Range<u64>; 2],
+    pub kernel: Kernel<'a>,
+    /// Empty if there is none.
+    pub initrd: Range<u64>,
 }
 
 impl<'a> Payload<'a> {
     pub fn place(spec: &LaunchSpec<'a>, ram: &[Range<u64>]) -> Result<Self, PlanError> {
-        let BzImage { header, setup_size, compressed, is_monitor } = BzImage::parse(spec.kernel)?;
-        let kernel_len = spec.kernel.len() as u64;
-        let initrd_len = spec.initrd.map_or(0, <[u8]>::len) as u64;
-        let staged = kernel_len.next_multiple_of(PAGE) + initrd_len.next_multiple_of(PAGE);
+        let kernel = Kernel::parse(spec.kernel)?;
+        let files = kernel.pieces.iter().map(|piece| piece.1).chain(spec.initrd);
+        let staged = files.map(|bytes| (bytes.len() as u64).next_multiple_of(PAGE)).sum();
         if staged > STAGING_SIZE {
             return Err(PlanError::TooMuchToStage(staged));
         }
 
-        // The whole file is one part, so that its hash is the one that `sha256sum` prints.
-        let load = header.pref_address;
-        if !(boot_data::END + setup_size..HOLE.start).contains(&load) {
-            return Err(PlanError::LoadAddress(load));
-        }
-        let kernel = load - setup_size..load - setup_size + kernel_len;
-        let initrd_start =
-            kernel.end.max(load + u64::from(header.init_size)).next_multiple_of(PAGE);
-        let end = (initrd_start + initrd_len).next_multiple_of(PAGE);
+        let initrd_start = kernel.extent.end.next_multiple_of(PAGE);
+        let initrd_end = initrd_start + spec.initrd.map_or(0, <[u8]>::len) as u64;
+        let end = initrd_end.next_multiple_of(PAGE);
         if end > HOLE.start {
-            return Err(PlanError::LoadAddress(load));
+            return Err(PlanError::LoadAddress(kernel.extent.start));
         }
         let [low_ram, high_ram @ ..] = ram else { return Err(PlanError::TooLittleMemory(end)) };
         if end > low_ram.end {
             return Err(PlanError::TooLittleMemory(end));
         }
 
+        let is_monitor = kernel.format == Format::Monitor;
         let top = if is_monitor { end } else { high_ram.last().unwrap_or(low_ram).end };
         let scratch_end = layout::scratch_end(top);
-        let spans = if is_monitor {
-            vec![BOOT_DATA..boot_data::END, kernel.start / PAGE * PAGE..end]
+        let (spans, memory_map) = if is_monitor {
+            let boot_data = BOOT_DATA..boot_data::end(Format::Monitor);
+            (vec![boot_data, kernel.extent.start / PAGE * PAGE..end], boot_data::all_free(ram))
         } else {
-            [&[0..BOOT_TABLE, scratch_end..low_ram.end], high_ram].concat()
+            let spans = [&[0..BOOT_TABLE, scratch_end..low_ram.end], high_ram].concat();
+            (spans, boot_data::linux_memory_map(low_ram, high_ram, scratch_end))
         };
 
         let mut manifest = Manifest::new_zeroed();
-        manifest.entry = load + BzImage::ENTRY_OFFSET;
-        manifest.zero_page = boot_data::ZERO_PAGE;
+        (manifest.entry, manifest.zero_page) = (kernel.entry, boot_data::ZERO_PAGE);
         for (span, Range { start, end }) in manifest.spans.iter_mut().zip(spans) {
             *span = Span { start, end };
         }
-        let code = [load..load + compressed.start, load + compressed.end..kernel.end];
-        let mut payload = Self { manifest, parts: Vec::new(), scratch_end, is_monitor, code };
+        let initrd = spec.initrd.map_or(0..0, |_| initrd_start..initrd_end);
+        let acpi_tables = spec.acpi_tables.filter(|_| !is_monitor);
+        let command_line = boot_data::command_line(spec.command_line, &kernel.header)?;
+        let zero_page =
+            boot_data::zero_page(kernel.header, &memory_map, &initrd, acpi_tables.is_some());
 
-        let command_line = boot_data::command_line(spec.command_line, &header)?;
-        let initrd = spec.initrd.map_or(0..0, |_| initrd_start..initrd_start + initrd_len);
-        let zero_page = boot_data::zero_page(header, ram, &initrd);
-        payload.add("kernel", kernel.start, spec.kernel.into(), spec.kernel_sha256);
+        let mut payload = Self { manifest, parts: Vec::new(), scratch_end, kernel, initrd };
+        payload.add_kernel(spec)?;
         if let Some(bytes) = spec.initrd {
-            payload.add("initrd", initrd.start, bytes.into(), spec.initrd_sha256);
+            payload.add("initrd", initrd_start, bytes.into(), spec.initrd_sha256);
         }
         payload.add("command line", boot_data::COMMAND_LINE, command_line.into(), None);
         payload.add("zero page", boot_data::ZERO_PAGE, zero_page.into(), None);
         payload.add("CC blob", boot_data::CC_BLOB, boot_data::cc_blob().into(), None);
+        if let Some(bytes) = acpi_tables {
+            payload.add("set of ACPI tables", boot_data::ACPI_TABLES, bytes.into(), None);
+        }
         Ok(payload)
+    }
+
+    fn add_kernel(&mut self, spec: &LaunchSpec) -> Result<(), PlanError> {
+        let mut hash = spec.kernel_sha256;
+        // The verifier checks each segment, and never sees the file that this hash is of.
+        if let Some(hash) = hash.take_if(|_| self.kernel.format == Format::Elf)
+            && Sha256::digest(spec.kernel) != hash
+        {
+            return Err(PlanError::StaleElfHash);
+        }
+        for (address, bytes) in self.kernel.pieces.clone() {
+            self.add("kernel", address, bytes.into(), hash);
+        }
+        Ok(())
     }
 
     /// Adds a part that goes to `address`, and stages it on the next free page of the window.

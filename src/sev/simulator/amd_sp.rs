@@ -1,16 +1,19 @@
-//! The AMD-SP, as a guest sees it: a key in the secrets page, and attestation reports.
+//! The AMD-SP, as a guest sees it: a key in the secrets page, reports and derived keys.
 
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::guest_message::{
-    GuestMessage, REPORT_REQUEST, REPORT_SIZE, ReportRequest, ReportResponse, VMPCK0_OFFSET,
+    GuestMessage, Header, REPORT_REQUEST, REPORT_SIZE, ReportRequest, ReportResponse, VMPCK0_OFFSET,
 };
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, FromZeros};
 
 use super::Rule;
+use super::derived_key::{KEY_REQUEST, KeyRequest};
 use crate::{LaunchDigest, LaunchError, Report, Settings};
 
 const SECRETS_VERSION: u8 = 3;
-const HIGHEST_VMPL: u32 = 3;
+pub const HIGHEST_VMPL: u32 = 3;
+/// The status in the answer to a request that is well sealed, but out of range.
+pub const INVALID_PARAMETER: u32 = 0x16;
 
 pub struct AmdSp {
     vmpck0: [u8; 32],
@@ -38,29 +41,42 @@ impl AmdSp {
         page
     }
 
-    /// `SNP_GUEST_REQUEST`, for a report.
+    /// `SNP_GUEST_REQUEST`, for a report or a derived key.
     pub fn answer(&mut self, mut message: GuestMessage) -> Result<GuestMessage, Rule> {
-        let payload = message.open(&self.vmpck0).ok_or(Rule::BadMessage)?;
-        let request = ReportRequest::read_from_bytes(payload).map_err(|_| Rule::BadMessage)?;
-        let header = &message.header;
-        if header.sequence != self.next_sequence {
-            return Err(Rule::SequenceNumber {
-                got: header.sequence,
-                expected: self.next_sequence,
-            });
-        }
-        let well_formed = request.vmpl <= HIGHEST_VMPL && request.reserved == [0; 28];
-        if header.kind != REPORT_REQUEST || header.key_index != 0 || !well_formed {
-            return Err(Rule::BadMessage);
+        let Header { sequence, kind, key_index, .. } = message.header;
+        let payload = message.open(&self.vmpck0).filter(|_| key_index == 0);
+        let payload = payload.ok_or(Rule::BadMessage)?;
+        if sequence != self.next_sequence {
+            return Err(Rule::SequenceNumber { got: sequence, expected: self.next_sequence });
         }
         self.next_sequence += 2;
 
-        let response = ReportResponse {
-            status: 0,
-            report_size: REPORT_SIZE as u32,
-            reserved: [0; 24],
-            report: Report::simulate(&self.digest, &self.settings, &request).to_bytes(),
-        };
-        Ok(GuestMessage::seal(&self.vmpck0, header.sequence + 1, REPORT_REQUEST + 1, &response))
+        let (key, sequence) = (&self.vmpck0, sequence + 1);
+        match kind {
+            REPORT_REQUEST => {
+                Ok(GuestMessage::seal(key, sequence, kind + 1, &self.report(&parse(payload)?)))
+            }
+            KEY_REQUEST => {
+                let response =
+                    parse::<KeyRequest>(payload)?.answer(&self.digest, &self.settings, key);
+                Ok(GuestMessage::seal(key, sequence, kind + 1, &response))
+            }
+            _ => Err(Rule::BadMessage),
+        }
     }
+
+    fn report(&self, request: &ReportRequest) -> ReportResponse {
+        if request.vmpl > HIGHEST_VMPL || request.reserved != [0; 28] {
+            return ReportResponse { status: INVALID_PARAMETER, ..ReportResponse::new_zeroed() };
+        }
+        ReportResponse {
+            report_size: REPORT_SIZE as u32,
+            report: Report::simulate(&self.digest, &self.settings, request).to_bytes(),
+            ..ReportResponse::new_zeroed()
+        }
+    }
+}
+
+fn parse<T: FromBytes>(payload: &[u8]) -> Result<T, Rule> {
+    T::read_from_bytes(payload).map_err(|_| Rule::BadMessage)
 }

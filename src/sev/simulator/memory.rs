@@ -5,21 +5,21 @@
 //!
 //! | State | With the C-bit | Without |
 //! |---|---|---|
-//! | private, not validated (all RAM at first) | `PROT_NONE` | no memory slot |
-//! | private, validated | accessible | no memory slot |
-//! | shared | `PROT_NONE` | a memory slot |
+//! | private, not validated (all RAM at first) | closed | closed |
+//! | private, validated | open | closed |
+//! | shared | closed | open |
 
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use hushfire_protocol::PAGE_SIZE;
-use hushfire_protocol::layout::{LARGE_PAGE, SIMULATED_C_BIT};
+use hushfire_protocol::layout::SIMULATED_C_BIT;
 use kvm_bindings::kvm_userspace_memory_region;
 use rangemap::RangeSet;
-use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
+use vm_memory::VolatileSlice;
 
 use super::Rule;
+use super::backing::Backing;
 use crate::error::{KvmError, failed};
 use crate::ram::is_ram;
 use crate::vm::Common;
@@ -27,35 +27,48 @@ use crate::{LaunchError, PAGE, RunError};
 
 /// The C-bit as a mask.
 pub const C_BIT: u64 = 1 << SIMULATED_C_BIT;
-/// Private RAM gets its slots in pieces, on first use, since KVM's work grows with a slot's size.
+/// RAM gets its slots on first use, in multiples of this, since KVM's work grows with their size.
 const SLOT_SIZE: u64 = 64 << 20;
+/// What a vCPU reaches in real mode.
+const FIRST_MIB: Range<u64> = 0..1 << 20;
 
 pub struct Memory {
     common: Arc<Common>,
-    private: MmapRegion,
-    /// Where address zero lies in `private`: aligned, so that the host can use large pages.
-    origin: usize,
-    validated: RangeSet<u64>,
-    /// The address at which each of KVM's memory slots starts. A shared page of RAM has its own.
-    slots: Vec<Option<u64>>,
+    /// Its open pages are the validated ones.
+    private: Backing,
+    shared: Backing,
+    /// The addresses, C-bit included, that KVM has a memory slot for.
+    slotted: RangeSet<u64>,
+    slot_count: u32,
 }
 
 impl Memory {
     pub fn new(common: Arc<Common>) -> Result<Self, LaunchError> {
-        let size = (common.ram.last().map_or(0, |ram| ram.end) + LARGE_PAGE) as usize;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let private = MmapRegion::build(None, size, libc::PROT_NONE, flags)
-            .map_err(|error| LaunchError::Memory(io::Error::other(error)))?;
-        // SAFETY: The range is exactly this mapping, and the advice changes none of its contents.
-        // It fails only on a kernel without large pages, which is merely slower.
-        unsafe { libc::madvise(private.as_ptr().cast(), size, libc::MADV_HUGEPAGE) };
-        let origin = private.as_ptr().align_offset(LARGE_PAGE as usize);
-
+        let private = Backing::private(&common.ram).map_err(LaunchError::Memory)?;
+        let shared = Backing::shared(&common.ram, &common.window).map_err(LaunchError::Memory)?;
         let window = common.window.range();
-        let (validated, slots) = Default::default();
-        let mut memory = Self { common, private, origin, validated, slots };
-        memory.add_slot(window)?;
+        let host_address = common.window.host_address(window.start);
+        let mut memory = Self { common, private, shared, slotted: RangeSet::new(), slot_count: 0 };
+        memory.add_slot(window, host_address)?;
         Ok(memory)
+    }
+
+    /// Has KVM report a walk of page tables without the C-bit. With no slot it would retry for ever.
+    pub fn watch_shared_alias(&mut self) -> Result<(), KvmError> {
+        for ram in self.common.ram.clone() {
+            let pages = ram.start.max(FIRST_MIB.end)..ram.end;
+            self.add_slot(pages.clone(), self.shared.host_address(pages.start) as u64)?;
+        }
+        Ok(())
+    }
+
+    /// Without paging every access is private, though it has no C-bit. So from now on the first
+    /// MiB, where Linux starts its other vCPUs, has its private backing at both aliases.
+    pub fn allow_real_mode(&mut self) -> Result<(), KvmError> {
+        if self.slotted.overlaps(&FIRST_MIB) {
+            return Ok(());
+        }
+        self.add_slot(FIRST_MIB, self.private.host_address(FIRST_MIB.start) as u64)
     }
 
     /// PVALIDATE, for whole pages.
@@ -66,56 +79,46 @@ impl Memory {
         if !is_ram(&self.common.ram, &pages) {
             return Err(Rule::ValidatedNoRam(pages.start).into());
         }
-        if let Some(valid) = self.validated.overlapping(&pages).next() {
-            return Err(Rule::ValidatedTwice(valid.start.max(pages.start)).into());
+        if let Some(page) = self.private.first_open(&pages) {
+            return Err(Rule::ValidatedTwice(page).into());
         }
         Ok(self.open(pages)?)
     }
 
     /// Marks pages of private RAM as validated, as the AMD-SP does for a launch page.
     pub fn open(&mut self, pages: Range<u64>) -> Result<(), KvmError> {
-        self.protect(&pages, libc::PROT_READ | libc::PROT_WRITE)?;
-        self.populate_small_pages(&pages);
-        let ram_end = self.common.ram.iter().map(|ram| ram.end).find(|&end| end >= pages.end);
-        for start in (pages.start / SLOT_SIZE * SLOT_SIZE..pages.end).step_by(SLOT_SIZE as usize) {
-            if self.slot_at(start | C_BIT).is_none() {
-                let end = ram_end.expect("the pages are RAM").min(start + SLOT_SIZE);
-                self.add_slot(start + C_BIT..end + C_BIT)?;
-            }
-        }
-        self.validated.insert(pages);
-        Ok(())
+        self.private.open(pages.clone())?;
+        self.private.populate_small_pages(&pages);
+        self.cover(&pages, C_BIT)
     }
 
     /// PVALIDATE with the validated flag clear.
     pub fn rescind(&mut self, page: u64) -> Result<(), RunError> {
-        if !self.validated.contains(&page) {
+        if !self.private.is_open(page) {
             return Err(Rule::RescindedInvalid(page).into());
         }
-        self.validated.remove(page..page + PAGE);
-        Ok(self.protect(&(page..page + PAGE), libc::PROT_NONE)?)
+        Ok(self.private.close(page..page + PAGE)?)
     }
 
     /// A page state change.
-    pub fn set_shared(&mut self, page: u64, shared: bool) -> Result<(), RunError> {
-        let range = page..page + PAGE;
-        if !is_ram(&self.common.ram, &range) {
-            return Err(RunError::NotRam(page));
+    pub fn set_shared(&mut self, pages: Range<u64>, shared: bool) -> Result<(), RunError> {
+        if !is_ram(&self.common.ram, &pages) {
+            return Err(RunError::NotRam(pages.start));
         }
-        match (shared, self.slot_at(page)) {
-            (true, None) if self.validated.contains(&page) => Err(Rule::SharedWhileValid(page))?,
-            (true, None) => self.add_slot(range)?,
-            (false, Some(slot)) => self.set_slot(slot, page..page)?,
-            (true, Some(_)) | (false, None) => {}
+        self.common.tally.page_state_changes.add(1);
+        if !shared {
+            return Ok(self.shared.close(pages)?);
         }
-        Ok(())
+        if let Some(page) = self.private.first_open(&pages) {
+            return Err(Rule::SharedWhileValid(page).into());
+        }
+        self.cover(&pages, 0)?;
+        Ok(self.shared.open(pages)?)
     }
 
     /// Private memory as the guest sees it, if all of `range` is validated.
     pub fn private(&self, range: Range<u64>) -> Option<VolatileSlice<'_>> {
-        let len = (range.end - range.start) as usize;
-        self.validated.get(&range.start).filter(|valid| range.end <= valid.end)?;
-        self.private.get_slice(self.origin + range.start as usize, len).ok()
+        self.private.slice(range)
     }
 
     /// A page as the host may see it.
@@ -130,9 +133,9 @@ impl Memory {
         if self.is_shared(plain / PAGE * PAGE) {
             with_c_bit.then_some(Rule::SharedAsPrivate(plain))
         } else if !is_ram(&self.common.ram, &(plain..plain + 1)) {
-            Some(Rule::RawMmio(plain))
+            Some(if with_c_bit { Rule::DeviceAsPrivate(plain) } else { Rule::RawMmio(plain) })
         } else if with_c_bit {
-            (!self.validated.contains(&plain)).then_some(Rule::TouchedUnvalidated { rip })
+            (!self.private.is_open(plain)).then_some(Rule::TouchedUnvalidated { rip })
         } else {
             Some(Rule::PrivateAsShared(plain))
         }
@@ -146,65 +149,39 @@ impl Memory {
         if self.common.window.range().contains(&pages.start) {
             return Some(pages.start);
         }
-        self.slots
-            .iter()
-            .flatten()
-            .copied()
-            .find(|start| start & C_BIT == 0 && pages.contains(start))
+        self.shared.first_open(pages)
     }
 
-    fn private_address(&self, address: u64) -> *mut u8 {
-        self.private.as_ptr().wrapping_add(self.origin + address as usize)
-    }
-
-    fn protect(&mut self, pages: &Range<u64>, protection: i32) -> Result<(), KvmError> {
-        assert!(is_ram(&self.common.ram, pages));
-        let (start, len) = (self.private_address(pages.start), (pages.end - pages.start) as usize);
-        // SAFETY: All RAM lies within `private`, and `&mut self` shows that none is borrowed.
-        match unsafe { libc::mprotect(start.cast(), len, protection) } {
-            0 => Ok(()),
-            _ => Err(failed("mprotect")(kvm_ioctls::Error::last())),
+    /// Sees that KVM has slots for these pages of RAM at `alias`, which is the C-bit or zero.
+    fn cover(&mut self, pages: &Range<u64>, alias: u64) -> Result<(), KvmError> {
+        if self.slotted.gaps(&(alias + pages.start..alias + pages.end)).next().is_none() {
+            return Ok(());
         }
-    }
-
-    /// Backs pages that no large page will cover, so that shadow paging maps several at each fault.
-    fn populate_small_pages(&self, pages: &Range<u64>) {
-        let (start, len) = (self.private_address(pages.start), pages.end - pages.start);
-        if len < LARGE_PAGE {
-            // SAFETY: The advice changes no contents. If it fails, pages are backed on first use.
-            unsafe { libc::madvise(start.cast(), len as usize, libc::MADV_POPULATE_WRITE) };
+        let ram_end = self.common.ram.iter().map(|ram| ram.end).find(|&end| end >= pages.end);
+        let end = pages.end.next_multiple_of(SLOT_SIZE).min(ram_end.expect("the pages are RAM"));
+        let wanted = alias + pages.start / SLOT_SIZE * SLOT_SIZE..alias + end;
+        for gap in self.slotted.gaps(&wanted).collect::<Vec<_>>() {
+            let backing = if alias == C_BIT { &self.private } else { &self.shared };
+            let host_address = backing.host_address(gap.start - alias) as u64;
+            self.add_slot(gap, host_address)?;
         }
+        Ok(())
     }
 
-    fn slot_at(&self, start: u64) -> Option<usize> {
-        self.slots.iter().position(|&slot| slot == Some(start))
-    }
-
-    fn add_slot(&mut self, range: Range<u64>) -> Result<(), KvmError> {
-        let free = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
-        self.set_slot(free, range)
-    }
-
-    /// Maps `range` to the backing that its C-bit selects. An empty range deletes the slot.
-    fn set_slot(&mut self, slot: usize, range: Range<u64>) -> Result<(), KvmError> {
+    fn add_slot(&mut self, range: Range<u64>, host_address: u64) -> Result<(), KvmError> {
         let region = kvm_userspace_memory_region {
-            slot: slot as u32,
+            slot: self.slot_count,
             flags: 0,
             guest_phys_addr: range.start,
             memory_size: range.end - range.start,
-            userspace_addr: match range.start & C_BIT {
-                0 => self.common.window.host_address(range.start),
-                _ => self.private_address(range.start & !C_BIT) as u64,
-            },
+            userspace_addr: host_address,
         };
-        // SAFETY: The range lies within one of the two backings. They are only accessed as volatile
-        // memory, and every vCPU keeps them mapped for as long as it can run.
+        // SAFETY: The range lies within the window or one of the backings. They are only accessed
+        // as volatile memory, and every vCPU keeps them mapped for as long as it can run.
         unsafe { self.common.fd.set_user_memory_region(region) }
             .map_err(failed("KVM_SET_USER_MEMORY_REGION"))?;
-        self.slots[slot] = (!range.is_empty()).then_some(range.start);
+        self.slot_count += 1;
+        self.slotted.insert(range);
         Ok(())
     }
 }

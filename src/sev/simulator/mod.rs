@@ -1,23 +1,27 @@
 //! SEV-SNP on ordinary KVM. It protects nothing, but refuses whatever hardware would.
 //!
 //! The guest is the same build as on hardware. The simulator plays the RMP ([`memory`]), the SNP
-//! instructions ([`patch`], [`pvalidate`]), KVM's side of the GHCB ([`ghcb`]) and the AMD-SP
-//! ([`amd_sp`]). [`cpu`] sends each exit to one of them.
+//! instructions ([`patch`], [`rmp`]), KVM's side of the GHCB ([`ghcb`], [`page_state`],
+//! [`processors`]) and the AMD-SP ([`amd_sp`]). [`cpu`] sends each exit to one of them.
 
 mod amd_sp;
+mod backing;
 mod cpu;
+mod derived_key;
 mod ghcb;
 mod memory;
 mod msrs;
+mod page_state;
 mod paging;
 mod patch;
-mod pvalidate;
+mod processors;
+mod rmp;
 mod rule;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use hushfire_protocol::layout::{SIMULATED_C_BIT, VERIFIER};
+use hushfire_protocol::layout::{LARGE_PAGE, SIMULATED_C_BIT, VERIFIER};
 use kvm_bindings::KVM_X86_DEFAULT_VM;
 use kvm_ioctls::Kvm;
 use zerocopy::IntoBytes;
@@ -25,7 +29,7 @@ use zerocopy::IntoBytes;
 use self::amd_sp::AmdSp;
 pub(crate) use self::cpu::SimulatedCpu;
 use self::memory::Memory;
-use self::patch::Sites;
+use self::processors::Processors;
 pub use self::rule::Rule;
 use crate::vm::Common;
 use crate::{LaunchError, LaunchPlan, PAGE, PageKind, Settings, cpuid};
@@ -38,9 +42,14 @@ struct Machine {
     common: Arc<Common>,
     memory: Memory,
     amd_sp: AmdSp,
-    sites: Sites,
+    processors: Processors,
+    /// The verifier's jump to the kernel, until it is taken.
+    hand_over: Option<u64>,
     /// The kernel's code, until it is patched: that has to wait until the verifier has hashed it.
     unpatched: Vec<Range<u64>>,
+    /// The size of the Linux that this code will unpack, until that is patched too.
+    unpacked_size: Option<u64>,
+    initrd: Range<u64>,
     junk: bool,
 }
 
@@ -55,9 +64,15 @@ impl Simulator {
         if address_bits <= SIMULATED_C_BIT {
             return Err(LaunchError::TooFewAddressBits(address_bits));
         }
-        msrs::intercept(&common.fd)?;
         let mut memory = Memory::new(common.clone())?;
+        if plan.is_monitor() {
+            msrs::intercept_all(&common.fd)?;
+        } else {
+            msrs::intercept_snp(&common.fd, plan.unpacked_size().is_some())?;
+            memory.watch_shared_alias()?;
+        }
 
+        log::info!("Pre-encryption start");
         let amd_sp = AmdSp::new(plan.digest(), settings)?;
         let mut end = VERIFIER;
         for page in plan.pages() {
@@ -70,11 +85,19 @@ impl Simulator {
                 PageKind::Cpuid => private.copy_from(common.cpuid.as_bytes()),
             }
         }
-        let mut sites = Sites::default();
-        sites.patch(&memory, VERIFIER..end);
+        patch::instructions(&memory, VERIFIER..end);
 
-        let (unpatched, junk) = (plan.kernel_code().to_vec(), settings.junk);
-        let machine = Machine { common: common.clone(), memory, amd_sp, sites, unpatched, junk };
+        let machine = Machine {
+            common: common.clone(),
+            hand_over: patch::hand_over(&memory, VERIFIER..end),
+            memory,
+            amd_sp,
+            processors: Processors::new(plan.vcpus().len()),
+            unpatched: plan.kernel_code().to_vec(),
+            unpacked_size: plan.unpacked_size(),
+            initrd: plan.initrd(),
+            junk: settings.junk,
+        };
         Ok((common, Self(Arc::new(Mutex::new(machine)))))
     }
 
@@ -86,7 +109,16 @@ impl Simulator {
 impl Machine {
     fn patch_kernel(&mut self) {
         for code in self.unpatched.drain(..) {
-            self.sites.patch(&self.memory, code);
+            patch::instructions(&self.memory, code);
         }
+    }
+
+    /// Linux runs identity-mapped at first, and starts within its first large page.
+    fn patch_unpacked_kernel(&mut self, rip: u64) {
+        let start = rip / LARGE_PAGE * LARGE_PAGE;
+        let end = start.saturating_add(self.unpacked_size.take().unwrap_or(0));
+        // The size is only a bound, and the initrd may follow closely.
+        let end = if start < self.initrd.start { end.min(self.initrd.start) } else { end };
+        patch::instructions(&self.memory, start..end.min(memory::C_BIT));
     }
 }

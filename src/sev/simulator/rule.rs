@@ -5,12 +5,14 @@
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Rule {
     /// KVM does not always say which page it was, so this names the instruction.
-    #[error("it touched a page that it had not validated, at RIP {rip:#x}")]
+    #[error("it touched a page that it had not validated or not shared, at RIP {rip:#x}")]
     TouchedUnvalidated { rip: u64 },
     #[error("it reached the private page at {0:#x} without the C-bit")]
     PrivateAsShared(u64),
     #[error("it reached the shared page at {0:#x} with the C-bit")]
     SharedAsPrivate(u64),
+    #[error("it reached {0:#x}, which is not memory, with the C-bit")]
+    DeviceAsPrivate(u64),
 
     #[error("it validated the page at {0:#x} twice")]
     ValidatedTwice(u64),
@@ -35,6 +37,8 @@ pub enum Rule {
     UnknownGhcbRequest(u64),
     #[error("it had the host read or write {0:#x}, which is not a shared page")]
     HostTouchedPrivate(u64),
+    #[error("it asked for a vCPU to be started, but {0}")]
+    BadApCreation(&'static str),
 
     #[error("its message to the AMD-SP is malformed, or not sealed under VMPCK0")]
     BadMessage,

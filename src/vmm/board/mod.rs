@@ -58,6 +58,8 @@ pub struct Board {
     hardware: Hardware,
     virtio: Vec<VirtioSlot>,
     gate: Arc<Gate>,
+    /// Whether its memory is only what the guest shares.
+    pub is_confidential: bool,
 }
 
 /// What the vCPUs share.
@@ -132,10 +134,12 @@ impl Board {
         let pit = kvm_pit_config { flags: KVM_PIT_SPEAKER_DUMMY, ..Default::default() };
         vm.create_pit2(pit).map_err(cannot("create the timer"))?;
 
-        let ports = Arc::new(Ports::new(line(&vm, serial::IRQ)?, line(&vm, i8042::IRQ)?));
-        let mmio = MmioBus::new(boot_timer.map(|timer| Arc::new(timer) as _));
+        let boot_timer = boot_timer.map(|timer| Arc::new(timer) as _);
+        let (serial, keyboard) = (line(&vm, serial::IRQ)?, line(&vm, i8042::IRQ)?);
+        let ports = Arc::new(Ports::new(serial, keyboard, boot_timer.clone()));
+        let mmio = MmioBus::new(boot_timer);
         let hardware = Hardware { ports, mmio, dirty_pages: None, vm, memory };
-        Ok(Self { hardware, virtio: Vec::new(), gate: Arc::default() })
+        Ok(Self { hardware, virtio: Vec::new(), gate: Arc::default(), is_confidential: false })
     }
 
     /// Gives a board that has no virtio device yet its record of dirty pages.

@@ -84,6 +84,14 @@ impl DevicesConfig {
         vec![device, if root.is_read_only { "ro" } else { "rw" }.to_owned()]
     }
 
+    /// How many there are.
+    pub(crate) fn count(&self) -> usize {
+        let single = [self.balloon.is_some(), self.vsock.is_some(), self.entropy.is_some()];
+        self.drives.len()
+            + self.network_interfaces.len()
+            + single.map(usize::from).iter().sum::<usize>()
+    }
+
     /// The config file's key for one of the devices, if there are any.
     pub(crate) fn any(&self) -> Option<&'static str> {
         let keys = [

@@ -1,6 +1,7 @@
 //! A VM's configuration, as the config file and the API's bodies spell it.
 
 mod boot_source;
+mod confidential;
 mod devices;
 mod machine;
 mod other_keys;
@@ -65,6 +66,20 @@ pub enum Error {
     /// The boot verifier cannot be used.
     #[error("{0}. Without `firmware_path`, the VM gets the embedded boot verifier")]
     Firmware(FileError),
+    /// It asks for something that SEV-SNP rules out.
+    #[error("`{what}` is not possible with `sev-config`: {why}")]
+    NotUnderSnp {
+        /// The setting.
+        what: &'static str,
+        /// The reason.
+        why: &'static str,
+    },
+    /// A confidential VM would run whatever the host puts on its root drive.
+    #[error(
+        "with `sev-config`, a root drive is the host's to change: give an initrd that checks it, or \
+         name a dm-verity root in `boot_args` with `dm-mod.create=` and `root=/dev/dm-0`"
+    )]
+    UnverifiedRoot,
     /// The host data is not 32 bytes in hex.
     #[error("`host_data` must be 64 hex digits")]
     HostData,
@@ -177,17 +192,10 @@ impl VmConfig {
     pub(crate) fn check(&self) -> Result<&BootSource, Error> {
         self.machine_config.check()?;
         self.sev_config.iter().try_for_each(SevConfig::check)?;
-        if self.snp().is_some() && self.machine_config.huge_pages != HugePages::None {
-            return Err(Error::Unsupported("huge_pages with sev-config".to_owned()));
-        }
-        if self.snp().is_some() && self.machine_config.track_dirty_pages {
-            return Err(Error::Unsupported("track_dirty_pages with sev-config".to_owned()));
-        }
-        if let Some(key) = self.snp().and(self.devices.any()) {
-            return Err(Error::Unsupported(format!("{key} with sev-config")));
-        }
         self.devices.balloon.iter().try_for_each(|it| self.machine_config.check_balloon(it))?;
-        self.boot_source.as_ref().ok_or(Error::NoBootSource)
+        let source = self.boot_source.as_ref().ok_or(Error::NoBootSource)?;
+        self.snp().map_or(Ok(()), |_| confidential::check(self, source))?;
+        Ok(source)
     }
 
     /// The config file that describes this VM, with every key that Firecracker's has.

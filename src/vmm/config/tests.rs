@@ -84,7 +84,7 @@ fn a_refusal_names_its_cause() {
     for (extra, cause) in [
         (json!({"pmem": [{"id": "root"}]}), "`pmem` is not supported"),
         (json!({"drives": [{"drive_id": "root"}]}), "drives[0]: missing field `is_root_device`"),
-        (json!({"entropy": {}, "sev-config": {"snp": true}}), "`entropy with sev-config` is not"),
+        (json!({"entropy": {}, "sev-config": {"snp": true}}), "`entropy` is not possible"),
         (json!({"boot-source": null}), "`boot-source`"),
         (json!({"sev-config": {}}), "missing field `snp`"),
         (json!({"sev-config": {"snp": true, "simulated": true}}), "`simulated`"),
@@ -143,4 +143,47 @@ fn only_a_plain_vms_command_line_is_added_to() {
     assert_eq!(plain(&"x".repeat(2039)).unwrap().len(), 2047);
     assert!(plain(&"x".repeat(2040)).is_err());
     assert!(plain("a\0b").is_err());
+}
+
+#[test]
+fn snp_takes_a_root_drive_only_if_the_guest_checks_it() {
+    let verity = r#"dm-mod.create="root,,,ro,0 8 verity 1 /dev/vda /dev/vdb""#;
+    let linear = r#"dm-mod.create="root,,,ro,0 8 linear /dev/vda 0""#;
+    for (is_root_device, initrd, boot_args, is_accepted) in [
+        (true, None, "quiet".to_owned(), false),
+        (true, Some("initrd"), "quiet".to_owned(), true),
+        (true, None, format!("root=/dev/dm-0 {verity}"), true),
+        (true, None, format!("root=/dev/dm-0 {linear}"), false),
+        (true, None, format!("root=/dev/dm-0 {verity} root=/dev/vda"), false),
+        (true, None, format!("-- root=/dev/dm-0 {verity}"), false),
+        (false, None, "root=/dev/vda".to_owned(), false),
+        (false, None, "quiet".to_owned(), true),
+    ] {
+        let result = parse(json!({
+            "boot-source": {"kernel_image_path": "k", "initrd_path": initrd, "boot_args": boot_args},
+            "drives": [{"drive_id": "a", "path_on_host": "a", "is_root_device": is_root_device}],
+            "sev-config": {"snp": true},
+        }));
+        let refusal = result.err().map(|error| error.to_string().contains("dm-verity"));
+        assert_eq!(refusal, (!is_accepted).then_some(true), "{boot_args}");
+    }
+}
+
+#[test]
+fn what_snp_rules_out_is_named() {
+    let machine =
+        |field: &str, value: Value| json!({"vcpu_count": 2, "mem_size_mib": 64, field: value});
+    for (name, key, value) in [
+        ("huge_pages", "machine-config", machine("huge_pages", json!("2M"))),
+        ("smt", "machine-config", machine("smt", json!(true))),
+        ("track_dirty_pages", "machine-config", machine("track_dirty_pages", json!(true))),
+        ("balloon", "balloon", json!({"amount_mib": 0, "deflate_on_oom": false})),
+        ("acpi=off", "boot-source", json!({"kernel_image_path": "k", "boot_args": "acpi=off"})),
+    ] {
+        let mut config =
+            json!({"sev-config": {"snp": true}, "vsock": {"guest_cid": 3, "uds_path": "v"}});
+        config[key] = value;
+        let error = parse(config).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("`{name}` is not")), "{error}");
+    }
 }

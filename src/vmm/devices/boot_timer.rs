@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::MmioDevice;
 
+/// Its second address. Under SEV-SNP, Linux lets no process reach a device's memory.
+pub const PORT: u16 = 0x3f0;
 /// What the guest writes when it is up.
 const BOOTED: u8 = 123;
 

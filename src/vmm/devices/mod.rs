@@ -1,6 +1,7 @@
 //! The devices that a guest sees, other than virtio's.
 
 mod boot_timer;
+mod debug_port;
 pub mod i8042;
 mod interrupt;
 mod mmio;

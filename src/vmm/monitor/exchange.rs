@@ -114,6 +114,7 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                 Exit::PortWrite { .. } | Exit::PortRead { .. } => {
                     return Err(Fault::Protocol("it uses a port other than the doorbell"));
                 }
+                Exit::Mmio => return Err(Fault::Protocol("it touches what is not memory")),
                 Exit::Halt => return Err(Fault::Protocol("it has halted")),
             }
         }

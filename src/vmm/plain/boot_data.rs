@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use hushfire_sev::header_for_elf;
 use linux_loader::bootparam::{boot_e820_entry, boot_params, setup_header};
 use linux_loader::start_info::{hvm_memmap_table_entry, hvm_modlist_entry, hvm_start_info};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryError, GuestMemoryMmap};
@@ -10,10 +11,7 @@ use super::kernel::Entry;
 use super::layout::{COMMAND_LINE, PVH_MEMORY_MAP, PVH_MODULES, PVH_START_INFO, RSDP, ZERO_PAGE};
 use super::memory;
 
-const BOOT_FLAG: u16 = 0xaa55;
-const HEADER_MAGIC: u32 = u32::from_le_bytes(*b"HdrS");
 const UNREGISTERED_LOADER: u8 = 0xff;
-const KERNEL_ALIGNMENT: u32 = 16 << 20;
 const PVH_MAGIC: u32 = 0x336e_c578;
 /// The first version with a memory map.
 const PVH_VERSION: u32 = 1;
@@ -29,13 +27,8 @@ pub fn write(
     memory.write_slice(command_line.as_bytes(), GuestAddress(COMMAND_LINE))?;
     match *entry {
         Entry::Linux(_, header) => {
-            let header = header.unwrap_or(setup_header {
-                boot_flag: BOOT_FLAG,
-                header: HEADER_MAGIC,
-                kernel_alignment: KERNEL_ALIGNMENT,
-                cmdline_size: command_line.len() as u32,
-                ..Default::default()
-            });
+            let cmdline_size = command_line.len() as u32;
+            let header = header.unwrap_or(setup_header { cmdline_size, ..header_for_elf() });
             write_zero_page(memory, header, initrd.unwrap_or_default())
         }
         Entry::Pvh(_) => write_start_info(memory, initrd),

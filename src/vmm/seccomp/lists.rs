@@ -40,11 +40,22 @@ const EVERY_THREAD: &[Rule] = &[
 
 const VCPU: &[Rule] = &[
     ioctls(&[
-        kvm(0x46), // KVM_SET_USER_MEMORY_REGION, for the simulator
         kvm(0x80), // KVM_RUN
-        kvm(0x83), // KVM_GET_SREGS, for the simulator
         kvm(0xad), // KVM_KVMCLOCK_CTRL, after a pause
         kvm(0xd2), // KVM_SET_MEMORY_ATTRIBUTES, for a page state change under SEV-SNP
+    ]),
+    // The simulator's.
+    ioctls(&[
+        kvm(0x46), // KVM_SET_USER_MEMORY_REGION
+        kvm(0x82), // KVM_SET_REGS
+        kvm(0x83), // KVM_GET_SREGS
+        kvm(0x84), // KVM_SET_SREGS
+        kvm(0x89), // KVM_SET_MSRS
+        kvm(0x98), // KVM_GET_MP_STATE
+        kvm(0x99), // KVM_SET_MP_STATE
+        kvm(0xa5), // KVM_SIGNAL_MSI
+        kvm(0xa7), // KVM_SET_XCRS
+        kvm(0xc6), // KVM_X86_SET_MSR_FILTER
     ]),
     // A driver that resets its drive waits for the requests under way.
     Allow(&[io_uring_enter]),

@@ -11,7 +11,7 @@ use super::{setup, step};
 const SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
 
 /// A file from each package that the build needs, beyond the C compiler that Rust links with.
-const NEEDS: [(&str, &str); 10] = [
+const NEEDS: [(&str, &str); 11] = [
     (SOURCE, "linux-source-6.12"),
     ("/usr/bin/bc", "bc"),
     ("/usr/bin/bison", "bison"),
@@ -21,6 +21,7 @@ const NEEDS: [(&str, &str); 10] = [
     ("/usr/bin/zstd", "zstd"),
     ("/usr/include/gelf.h", "libelf-dev"),
     ("/usr/sbin/mke2fs", "e2fsprogs"),
+    ("/usr/sbin/veritysetup", "cryptsetup-bin"),
     // The program itself may be the dynamically linked one.
     ("/var/lib/dpkg/info/busybox-static.list", "busybox-static"),
 ];

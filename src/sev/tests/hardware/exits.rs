@@ -3,6 +3,7 @@
 use hushfire_protocol::layout::{GIB, WINDOW};
 use hushfire_protocol::stop::Stop;
 use hushfire_sev::{Exit, RunError};
+use kvm_ioctls::VcpuExit;
 
 use crate::fake_kvm::{KERNEL, field, structure};
 use crate::{calls, launch};
@@ -97,4 +98,18 @@ fn ports_and_interrupts_reach_the_caller() {
     let injection = calls().pop().unwrap();
     assert_eq!((injection.name, injection.bytes), ("KVM_INTERRUPT", vec![0x20, 0, 0, 0]));
     assert_eq!(vcpu.run().unwrap(), Exit::Interrupted);
+}
+
+#[test]
+fn mmio_reaches_the_devices() {
+    let mut vcpu = launch().unwrap().1.remove(0);
+    let exits = [exit(6, &[(32, 3 * GIB), (48, 2)]), halt()];
+    KERNEL.with_borrow_mut(|kernel| kernel.exits = exits.into());
+    let mut device = |access: VcpuExit| match access {
+        VcpuExit::MmioRead(0xc000_0000, [low, _]) => *low = 7,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(vcpu.run_with_devices(&mut device).unwrap(), Exit::Mmio);
+    assert_eq!(vcpu.run().unwrap(), Exit::Halt);
+    assert_eq!(KERNEL.with_borrow(|kernel| field(&kernel.entries[1], 40, 8)), 0xff07);
 }

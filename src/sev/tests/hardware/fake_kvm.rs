@@ -14,7 +14,7 @@ pub const C_BIT: u8 = 47;
 const RUN_SIZE: usize = 3 * 4096;
 
 /// Each request's number, which also holds the size of its argument.
-const REQUESTS: [(u64, &str); 18] = [
+const REQUESTS: [(u64, &str); 19] = [
     (0x0000_ae01, "KVM_CREATE_VM"),
     (0x0000_ae03, "KVM_CHECK_EXTENSION"),
     (0x0000_ae04, "KVM_GET_VCPU_MMAP_SIZE"),
@@ -27,6 +27,7 @@ const REQUESTS: [(u64, &str); 18] = [
     (0x4138_ae84, "KVM_SET_SREGS"),
     (0x4004_ae86, "KVM_INTERRUPT"),
     (0x4008_ae90, "KVM_SET_CPUID2"),
+    (0x4004_ae99, "KVM_SET_MP_STATE"),
     (0x4068_aea3, "KVM_ENABLE_CAP"),
     (0x0000_aea3, "KVM_GET_TSC_KHZ"),
     (0x4188_aea7, "KVM_SET_XCRS"),
@@ -110,8 +111,13 @@ impl Kernel {
             // KVM_CAP_VM_TYPES: the default, SEV, SEV-ES and SNP.
             "KVM_CHECK_EXTENSION" if argument == 235 => Ok(0b11101),
             "KVM_GET_SUPPORTED_CPUID" => {
-                let leaf = [(0, 1), (8, 0x8000_001f), (20, 0x1a), (24, 0x1000 | u64::from(C_BIT))];
-                memory(argument, 48).copy_from_slice(&structure(48, &leaf));
+                let snp = [(0, 2), (8, 0x8000_001f), (20, 0x1a), (24, 0x1000 | u64::from(C_BIT))];
+                let leaves = [&snp[..], &[(48, 0x4000_0001), (60, 0xffff)]].concat();
+                memory(argument, 88).copy_from_slice(&structure(88, &leaves));
+                Ok(0)
+            }
+            "KVM_SET_CPUID2" => {
+                call.bytes = memory(argument, 8 + 40 * field(&call.bytes, 0, 4) as usize).to_vec();
                 Ok(0)
             }
             "KVM_MEMORY_ENCRYPT_OP" => self.command(memory(argument, 24), memory, &mut call),

@@ -2,10 +2,11 @@
 
 use hushfire_protocol::cpuid::CpuidPage;
 use hushfire_protocol::layout::{GIB, WINDOW};
+use hushfire_sev::{ConfidentialVm, LaunchPlan, LaunchSpec, Settings};
 use zerocopy::FromBytes;
 
-use crate::fake_kvm::{C_BIT, Call, KERNEL, field, structure};
-use crate::kernel::MIB;
+use crate::fake_kvm::{self, C_BIT, Call, KERNEL, field, structure};
+use crate::kernel::{self, MIB};
 use crate::{calls, launch, plan};
 
 fn named<'a>(calls: &'a [Call], name: &str) -> Vec<&'a Call> {
@@ -61,6 +62,7 @@ fn requests_come_in_order_and_with_the_right_bytes() {
         let state = ["KVM_SET_CPUID2", "KVM_SET_SREGS", "KVM_SET_XCRS", "KVM_SET_REGS"];
         expected.extend(state.map(|name| (name, Vec::new())));
     }
+    expected.push(("KVM_SET_MP_STATE", structure(4, &[])));
     let host_data: Vec<_> = (0..32).map(|index| (19 + index, index as u64 + 1)).collect();
     expected.push(("KVM_SEV_SNP_LAUNCH_FINISH", structure(88, &host_data)));
 
@@ -153,4 +155,20 @@ fn a_corrected_cpuid_page_is_offered_once() {
         "{error}"
     );
     assert!(named(&calls(), "KVM_SEV_SNP_LAUNCH_FINISH").is_empty());
+}
+
+#[test]
+fn linux_finds_kvm_in_the_cpuid_page_and_its_apic_id_in_kvm() {
+    let spec = LaunchSpec::new(b"verifier", kernel::linux().leak(), GIB, C_BIT);
+    let plan = LaunchPlan::new(&LaunchSpec { vcpu_count: 3, ..spec }).unwrap();
+    ConfidentialVm::launch(&fake_kvm::open(), &plan, &Settings::default()).unwrap();
+    let calls = calls();
+    let page = &named(&calls, "KVM_SEV_SNP_LAUNCH_UPDATE")[2].page;
+    let (page, _) = CpuidPage::read_from_prefix(page).unwrap();
+    assert_eq!(page.get(0x4000_0001, 0), [1 << 1 | 1 << 3, 0, 0, 0]);
+    assert_eq!(page.get(1, 0)[1] >> 24, 0);
+
+    // Leaf 1 is the second entry, and its EBX ends with the APIC ID.
+    let ids = named(&calls, "KVM_SET_CPUID2").into_iter().map(|call| call.bytes[8 + 40 + 19]);
+    assert_eq!(ids.collect::<Vec<_>>(), [0, 1, 2]);
 }

@@ -9,6 +9,8 @@ pub const SETUP_SIZE: usize = 0x400;
 /// Where the "compressed" bytes lie in the protected-mode part.
 pub const COMPRESSED: std::ops::Range<usize> = 0x800..0x900;
 
+pub const PVALIDATE: [u8; 4] = [0xf2, 0x0f, 0x01, 0xff];
+
 pub fn header() -> setup_header {
     setup_header {
         setup_sects: 1,
@@ -36,4 +38,11 @@ pub fn bzimage(header: setup_header, version: &str) -> Vec<u8> {
 
 pub fn monitor() -> Vec<u8> {
     bzimage(header(), MONITOR_VERSION_PREFIX)
+}
+
+/// It has a PVALIDATE, and so passes for a Linux with SEV-SNP support.
+pub fn linux() -> Vec<u8> {
+    let mut file = bzimage(header(), "6.12.0");
+    file[SETUP_SIZE..][..PVALIDATE.len()].copy_from_slice(&PVALIDATE);
+    file
 }

@@ -103,7 +103,7 @@ fn the_amd_sp_gets_four_pages() {
 
 #[test]
 fn only_the_monitor_validates_ram_by_itself() {
-    let (monitor, linux) = (kernel::monitor(), kernel::bzimage(kernel::header(), "6.12.0"));
+    let (monitor, linux) = (kernel::monitor(), kernel::linux());
     let large = |kernel| LaunchSpec { memory_size: 16 * GIB, initrd: Some(b"x"), ..spec(kernel) };
 
     let plan = LaunchPlan::new(&large(&monitor)).unwrap();
@@ -145,18 +145,90 @@ fn the_zero_page_leads_to_every_part() {
 }
 
 #[test]
+fn linux_is_kept_off_the_launch_pages_and_gets_verified_acpi_tables() {
+    let kernel = kernel::linux();
+    let spec = LaunchSpec { acpi_tables: Some(b"RSD PTR "), ..spec(&kernel) };
+    let plan = LaunchPlan::new(&LaunchSpec { memory_size: 5 * GIB, ..spec }).unwrap();
+    let boot_params { acpi_rsdp_addr, e820_entries, e820_table, .. } =
+        *boot_params::from_slice(part(&plan, "zero page").1).unwrap();
+    let e820 =
+        e820_table[..e820_entries.into()].iter().map(|e| (e.addr, e.addr + e.size, e.r#type));
+    let expected = [
+        (0, 0x20_0000, 1),
+        (0x20_0000, 0x21_0000, 2),
+        (0x21_0000, 0x38_0000, 1),
+        (0x38_0000, 0x38_7000, 3),
+        (0x38_7000, 3 * GIB, 1),
+        (4 * GIB, 6 * GIB, 1),
+    ];
+    assert_eq!(e820.collect::<Vec<_>>(), expected);
+    assert_eq!(part(&plan, "set of ACPI tables").0.address, acpi_rsdp_addr);
+
+    let other = LaunchSpec { acpi_tables: Some(b"RSD PTR!"), ..spec };
+    assert_ne!(LaunchPlan::new(&spec).unwrap().digest(), LaunchPlan::new(&other).unwrap().digest());
+}
+
+/// An ELF file with a segment of code for each address and size in memory.
+fn vmlinux(entry: u64, segments: &[(u64, u64)]) -> Vec<u8> {
+    let (count, code) = (segments.len() as u64, 64 + 56 * segments.len() as u64);
+    let header = [0x01_0102_464c_457f, 0, 0x1_003e_0002, entry, 64, 0, 0x38_0040 << 32, count];
+    let segments = segments.iter().flat_map(|&(at, size)| [5 << 32 | 1, code, 0, at, 4, size, 1]);
+    header.into_iter().chain(segments).flat_map(u64::to_le_bytes).chain(kernel::PVALIDATE).collect()
+}
+
+#[test]
+fn each_segment_of_a_vmlinux_is_a_part_and_its_hash_is_the_file_s() {
+    let kernel = vmlinux(16 * MIB + 1, &[(16 * MIB, 4), (18 * MIB, MIB)]);
+    let base = LaunchSpec { initrd: Some(b"initrd"), ..spec(&kernel) };
+    let plan = LaunchPlan::new(&base).unwrap();
+    let places: Vec<_> = plan.manifest().parts().map(|part| (part.address, part.len)).collect();
+    assert_eq!(places[..3], [(16 * MIB, 4), (18 * MIB, 4), (19 * MIB, 6)]);
+    assert_eq!(plan.manifest().entry, 16 * MIB + 1);
+
+    let with = |hash| LaunchPlan::new(&LaunchSpec { kernel_sha256: Some(hash), ..base });
+    assert_eq!(with(Sha256::digest(&kernel).into()).unwrap().digest(), plan.digest());
+    assert_eq!(with([0; 32]).err(), Some(PlanError::StaleElfHash));
+}
+
+#[test]
+fn any_segments_give_a_sound_manifest_or_an_error() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for _ in 0..2000 {
+        let mut any = |bits| random.u64(..) >> (64 - random.u32(1..=bits));
+        let mut address = [0x37_0000 + any(26), any(64)][any(1) as usize];
+        let mut segments = Vec::new();
+        for _ in 0..=any(4) {
+            segments.push((address, [any(12), any(12), any(12), any(64)][any(2) as usize]));
+            address = address.wrapping_add(1 << (24 - any(4)));
+        }
+        let kernel = vmlinux(segments[0].0, &segments);
+        let spec =
+            LaunchSpec { initrd: Some(b"x"), acpi_tables: Some(&[1; 16384]), ..spec(&kernel) };
+        if let Ok(plan) = LaunchPlan::new(&spec) {
+            assert_sound(&plan, spec.memory_size);
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 200, "{accepted}");
+}
+
+#[test]
 fn a_bad_spec_is_refused_with_its_cause() {
     let kernel = kernel::monitor();
     let base = spec(&kernel);
     let with = |header| kernel::bzimage(header, "6.12.0");
     let old = with(setup_header { version: 0x20b, ..kernel::header() });
     let low = with(setup_header { pref_address: MIB, ..kernel::header() });
+    let without_snp = with(kernel::header());
     let (huge, long) = (vec![0; 800 << 20], "x".repeat(2048));
     for (spec, cause) in [
         (LaunchSpec { verifier: b"", ..base }, "the boot verifier has 0 bytes"),
         (LaunchSpec { verifier: &[0; 8193], ..base }, "8193 bytes, but must have 1 to 8192"),
         (spec(b""), "not a 64-bit bzImage: it is too short"),
-        (spec(b"\x7fELF"), "not a 64-bit bzImage: it is an ELF file"),
+        (spec(b"\x7fELF"), "an ELF file that cannot be loaded"),
+        (spec(&without_snp), "the kernel has no SEV-SNP support"),
+        (LaunchSpec { acpi_tables: Some(&[0; 16385]), ..base }, "must have 1 to 16384 bytes"),
         (spec(&[0; 9000]), "not a 64-bit bzImage: it has no setup header"),
         (spec(&old), "not a 64-bit bzImage: it has no 64-bit entry point"),
         (spec(&kernel[..3000]), "not a 64-bit bzImage: it is shorter than its setup header says"),
@@ -194,12 +266,16 @@ fn any_header_gives_a_sound_manifest_or_an_error() {
             payload_length: any(16) as u32,
             ..kernel::header()
         };
-        let (kernel, initrd) = (kernel::bzimage(header, "hushfire-monitor"), vec![1; any(14) as _]);
+        let (mut kernel, initrd) =
+            (kernel::bzimage(header, "hushfire-monitor"), vec![1; any(14) as _]);
+        kernel.extend(kernel::PVALIDATE);
         let initrd = (!initrd.is_empty()).then_some(&*initrd);
         let memory_size = (1 + any(18)) * 4 * MIB;
         match LaunchPlan::new(&LaunchSpec { initrd, memory_size, ..spec(&kernel) }) {
             Ok(plan) => assert_sound(&plan, memory_size),
-            Err(PlanError::NotBzImage(_) | PlanError::LoadAddress(_)) => continue,
+            Err(PlanError::NotBzImage(_) | PlanError::LoadAddress(_) | PlanError::NoSnpSupport) => {
+                continue;
+            }
             Err(PlanError::MemorySize(_) | PlanError::TooLittleMemory(_)) => continue,
             Err(other) => panic!("{other}"),
         }

@@ -5,5 +5,6 @@
 .purgem register_ghcb
 .purgem fill_ghcb
 .purgem use_ghcb
+.purgem send_batch
 .purgem load_gdt
 .purgem enter_ring_3

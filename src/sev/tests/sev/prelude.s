@@ -50,6 +50,14 @@
     request 0xd0003000
 .endm
 
+# Asks for the page state changes in the GHCB's buffer, or wherever `at` says.
+.macro send_batch at=0xd0003800
+    register_ghcb
+    store GHCB+0x3a8, \at
+    fill_ghcb 0x80000010, 0, 0, 15
+    use_ghcb
+.endm
+
 # Loads a GDT with ring 0's segments at 0x10 and 0x18, and ring 3's at 0x2b and 0x33.
 .macro load_gdt
     mov esp, offset STACK

@@ -46,7 +46,7 @@ breaks!(
 );
 breaks!(
     reaching_a_reclaimed_page_as_shared,
-    Rule::PrivateAsShared(RAM),
+    Rule::PrivateAsShared(RAM) | Rule::TouchedUnvalidated { .. },
     ["request 0x20000000400014; mov [SHARED], al; request 0x10000000400014; mov [SHARED], al"]
 );
 breaks!(reaching_the_window_as_private, Rule::SharedAsPrivate(at) if at == WINDOW.start, [
@@ -58,6 +58,10 @@ breaks!(
     Rule::SharedAsPrivate(RAM) | Rule::TouchedUnvalidated { .. },
     ["request 0x20000000400014; mov al, [PRIVATE]"]
 );
+
+breaks!(reaching_a_device_as_private, Rule::DeviceAsPrivate(at) if at == HOLE.start, [
+    "store BOOT_TABLE+7*8, 0x40c00000e7; mov [NOTHING + 0x200000], al"
+]);
 
 breaks!(validating_twice, Rule::ValidatedTwice(RAM), ["validate PRIVATE; validate PRIVATE"]);
 breaks!(validating_a_launch_page, Rule::ValidatedTwice(BOOT_TABLE), ["validate BOOT_TABLE"]);
@@ -136,6 +140,28 @@ breaks!(
     Rule::BadGhcbField("pair of message pages"),
     ["register_ghcb; fill_ghcb 0x80000011, 0xd0001000, 0xd0001000; use_ghcb"]
 );
+breaks!(
+    keeping_a_batch_outside_the_ghcb,
+    Rule::BadGhcbField("scratch area"),
+    ["send_batch 0xd0004800"]
+);
+breaks!(
+    ending_a_batch_past_the_buffer,
+    Rule::BadGhcbField("batch of page state changes"),
+    ["store GHCB+0x800, 0xfd00fd; store GHCB+0xff0, 0x20000000400000; send_batch"]
+);
+breaks!(
+    starting_a_vcpu_that_does_not_exist,
+    Rule::BadApCreation("there is no such vCPU"),
+    ["register_ghcb; fill_ghcb 0x80000013, 0x100000001, 0x401000; use_ghcb"]
+);
+breaks!(starting_a_vcpu_on_an_ordinary_page, Rule::BadApCreation(why) if why.contains("RMPADJUST"), [
+    "validate PRIVATE+0x1000; register_ghcb; fill_ghcb 0x80000013, 1, 0x401000; use_ghcb"
+]);
+breaks!(starting_a_vcpu_on_an_empty_vmsa, Rule::BadApCreation(why) if why.contains("SVME"), [
+    "validate PRIVATE+0x1000; mov eax, offset PRIVATE + 0x1000; mov edx, 0x10001; rmpadjust",
+    "register_ghcb; fill_ghcb 0x80000013, 1, 0x401000; use_ghcb",
+]);
 breaks!(making_an_unknown_msr_request, Rule::UnknownGhcbRequest(0x777), ["request 0x777"]);
 breaks!(
     making_an_unknown_ghcb_request,

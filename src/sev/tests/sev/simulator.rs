@@ -6,10 +6,10 @@ use hushfire_protocol::stop::Stop;
 use hushfire_protocol::validate_loop;
 use hushfire_sev::{ConfidentialVm, Counters, Exit, LaunchPlan, LaunchSpec, RunError, Settings};
 use kvm_bindings::{KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, kvm_guest_debug};
-use kvm_ioctls::Kvm;
+use kvm_ioctls::{Kvm, VcpuExit};
 
 use crate::guest::{guest, launch};
-use crate::kernel::{self, COMPRESSED, MIB, SETUP_SIZE};
+use crate::kernel::{self, COMPRESSED, MIB, PVALIDATE, SETUP_SIZE};
 
 #[test]
 fn a_vcpu_starts_in_the_planned_state() {
@@ -103,6 +103,19 @@ fn sharing_a_page_reveals_nothing_of_it() {
 }
 
 #[test]
+fn neighbours_in_a_batch_change_their_state_together() {
+    let mut guest = launch!(guest!(
+        "store GHCB+0x800, 2<<16; store GHCB+0x808, 0x200000003ff000",
+        "store GHCB+0x810, 0x120000000400000; store GHCB+0x818, 0x10000000401000",
+        "send_batch; mov rax, [GHCB + 0x800]; mov [OUTPUT], rax",
+        "mov [SHARED], al; mov [SHARED + 0x1fffff], al; validate PRIVATE+0x1000",
+    ));
+    assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
+    assert_eq!(guest.output::<[u16; 2]>(), [3, 2]);
+    assert_eq!(guest.vm.counters().page_state_changes, 2);
+}
+
+#[test]
 fn the_window_cannot_be_made_private() {
     let result = launch!(guest!("request 0x100000d0000014")).vcpu.run();
     assert!(matches!(result, Err(RunError::NotRam(at)) if at == WINDOW.start), "{result:?}");
@@ -127,7 +140,11 @@ fn ports_are_reached_through_the_ghcb_from_any_thread() {
         "mov rax, [GHCB + 0x398]; or rax, [GHCB + 0x3a0]; mov [OUTPUT + 8], rax",
     ));
     assert_eq!(guest.vcpu.run().unwrap(), Exit::PortWrite { port: 0x4846, value: 0x3344 });
-    let run = || guest.vcpu.run_with_ports(&mut |port| u32::from(port) + 0x101).unwrap();
+    let mut device = |access: VcpuExit| match access {
+        VcpuExit::IoIn(0x60, [byte]) => *byte = 0x61,
+        other => panic!("{other:?}"),
+    };
+    let run = || guest.vcpu.run_with_devices(&mut device).unwrap();
     let exit = std::thread::scope(|scope| scope.spawn(run).join());
     assert_eq!(exit.unwrap(), Exit::PortRead { port: 0x60 });
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
@@ -138,12 +155,19 @@ fn ports_are_reached_through_the_ghcb_from_any_thread() {
 fn a_termination_names_its_cause() {
     let code = guest!("mov ecx, 0xc0010130; mov eax, [OUTPUT]; xor edx, edx; wrmsr; rep vmmcall");
     for (request, cause) in [
-        (Stop::Part(0).request(), "the kernel does not match its hash"),
-        (Stop::Part(1).request(), "the initrd does not match its hash"),
+        (
+            Stop::Part(0).request(),
+            "the kernel does not match its hash; is the file at `kernel_hash_path` stale?",
+        ),
+        (
+            Stop::Part(1).request(),
+            "the initrd does not match its hash; is the file at `initrd_hash_path` stale?",
+        ),
         (Stop::Part(2).request(), "the command line does not match its hash"),
         (Stop::Part(9).request(), "part 9 does not match its hash"),
         (Stop::Manifest.request(), "the manifest does not match its measured hash"),
-        (0x02_1100, "reason 2 of set 1"),
+        (0x04_1100, "Linux refused the CPUID page (reason 4 of set 1)"),
+        (0x04_7100, "it gave up (reason 4 of set 7)"),
     ] {
         let mut guest = launch!(code, |spec, _| spec.initrd = Some(b"initrd"));
         guest.vm.window().write(INCOMING, &request.to_le_bytes()).unwrap();
@@ -198,23 +222,22 @@ fn the_kernel_is_patched_once_it_runs_but_not_its_compressed_part() {
         "store BOOT_TABLE+7*8, 0x00d02000e7; validate PRIVATE",
         "mov esi, offset NOTHING + 0x200400; mov edi, offset PRIVATE; mov ecx, 512; rep movsq",
         "register_ghcb; mov eax, [PRIVATE + 0x900]; mov [OUTPUT], eax",
-        "mov eax, offset PRIVATE + 0x200; jmp rax",
+        "mov edi, offset PRIVATE + 0x200; lidt [rip + 2f]; jmp rdi; 2: .zero 10",
     );
     let entry = guest!(
-        "request 2; validate PRIVATE+0x1000",
+        "validate PRIVATE+0x1000",
         "mov eax, [PRIVATE + 0x8fc]; mov [OUTPUT + 4], eax",
         "mov eax, [PRIVATE + 0x900]; mov [OUTPUT + 8], eax",
     );
-    let pvalidate = [0xf2, 0x0f, 0x01, 0xff];
     let file = kernel::monitor().leak();
     file[SETUP_SIZE + 0x200..][..entry.len()].copy_from_slice(entry);
-    file[SETUP_SIZE + COMPRESSED.end - 4..][..8].copy_from_slice([pvalidate; 2].as_flattened());
+    file[SETUP_SIZE + COMPRESSED.end - 4..][..8].copy_from_slice([PVALIDATE; 2].as_flattened());
 
     let mut guest = launch!(loader, |spec, _| spec.kernel = file);
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
     let [before, compressed, after] = guest.output::<[[u8; 4]; 3]>();
-    assert_eq!((before, compressed), (pvalidate, pvalidate));
-    assert_ne!(after, pvalidate);
+    assert_eq!((before, compressed), (PVALIDATE, PVALIDATE));
+    assert_ne!(after, PVALIDATE);
     assert_eq!(guest.vm.counters().pages_validated, 2);
 }
 

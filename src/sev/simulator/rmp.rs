@@ -1,21 +1,24 @@
-//! The PVALIDATE instruction (AMD APM volume 3).
+//! The instructions that change the RMP: PVALIDATE and RMPADJUST (AMD APM volume 3).
 
 use std::ops::Range;
 
 use kvm_bindings::kvm_regs;
 
+use super::amd_sp::HIGHEST_VMPL;
 use super::memory::C_BIT;
 use super::{Machine, Rule, paging};
 use crate::{PAGE, RunError};
 
 const SUCCESS: u64 = 0;
 const FAIL_INPUT: u64 = 1;
+const FAIL_PERMISSION: u64 = 2;
 const FAIL_SIZE_MISMATCH: u64 = 6;
+const MAKE_VMSA: u64 = 1 << 16;
 const CARRY: u64 = 1;
 const JUNK: [u8; PAGE as usize] = [0xa5; PAGE as usize];
 
 impl Machine {
-    /// Executes the instruction. If it is the one in `validate_loop!`, finishes the loop as well.
+    /// Executes PVALIDATE. If it is the one in `validate_loop!`, finishes the loop as well.
     pub fn pvalidate(
         &mut self,
         regs: &mut kvm_regs,
@@ -46,10 +49,27 @@ impl Machine {
         Ok(())
     }
 
+    /// Executes RMPADJUST at VMPL 0. No lower level runs, so only the VMSA flag is kept.
+    pub fn rmpadjust(&mut self, regs: &mut kvm_regs, cr3: u64) -> Result<(), RunError> {
+        let page = self.private_pages(cr3, regs.rax / PAGE * PAGE)?.start;
+        self.memory.private(page..page + PAGE).ok_or(Rule::TouchedUnvalidated { rip: regs.rip })?;
+        regs.rax = match (regs.rcx as u32, u32::from(regs.rdx as u8)) {
+            (0, 1..=HIGHEST_VMPL) => {
+                self.processors.vmsa_pages.remove(&page);
+                self.processors.vmsa_pages.extend((regs.rdx & MAKE_VMSA != 0).then_some(page));
+                SUCCESS
+            }
+            (0, 0) => FAIL_PERMISSION,
+            (1, _) => FAIL_SIZE_MISMATCH,
+            _ => FAIL_INPUT,
+        };
+        Ok(())
+    }
+
     fn validate(&mut self, cr3: u64, first: u64, count: u64) -> Result<(), RunError> {
         let mut done = 0;
         while done < count {
-            let mapped = self.private_pages(cr3, first + done * PAGE)?;
+            let mapped = self.private_run(cr3, first + done * PAGE, count - done)?;
             let step = ((mapped.end - mapped.start) / PAGE).min(count - done);
             let pages = mapped.start..mapped.start + step * PAGE;
             self.memory.validate(pages.clone())?;
@@ -65,6 +85,18 @@ impl Machine {
             done += step;
         }
         Ok(())
+    }
+
+    /// The same as `private_pages`, with the mappings that continue it, until it has `count` pages.
+    fn private_run(&self, cr3: u64, start: u64, count: u64) -> Result<Range<u64>, Rule> {
+        let mut run = self.private_pages(cr3, start)?;
+        while (run.end - run.start) / PAGE < count {
+            match self.private_pages(cr3, start.wrapping_add(run.end - run.start)) {
+                Ok(next) if next.start == run.end => run.end = next.end,
+                _ => break,
+            }
+        }
+        Ok(run)
     }
 
     /// The pages from `virtual_address` to the end of its mapping, which must have the C-bit.

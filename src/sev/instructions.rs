@@ -1,0 +1,5 @@
+//! The machine code of SEV-SNP's instructions (AMD APM volume 3).
+
+pub const PVALIDATE: [u8; 4] = [0xf2, 0x0f, 0x01, 0xff];
+pub const RMPADJUST: [u8; 4] = [0xf3, 0x0f, 0x01, 0xfe];
+pub const VMGEXIT: [u8; 4] = [0xf3, 0x0f, 0x01, 0xd9];
