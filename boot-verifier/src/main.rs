@@ -12,6 +12,7 @@ use core::arch::asm;
 use core::slice;
 
 use hushfire_freestanding as _;
+use hushfire_protocol::cpuid::CpuidPage;
 use hushfire_protocol::layout::{self, GIB, IDENTITY_TABLES, LARGE_PAGE, pte};
 use hushfire_protocol::manifest::{Manifest, Part};
 use hushfire_protocol::stop::Stop;
@@ -22,6 +23,10 @@ const ENTRIES: usize = PAGE_SIZE / size_of::<u64>();
 
 /// Runs in ring 3, once the scratch memory is validated.
 extern "sysv64" fn verify(scratch_end: u64, manifest_hash: &Digest) -> ! {
+    // SAFETY: the AMD-SP validated this page, nothing writes to it, and any bytes are a `CpuidPage`.
+    if !unsafe { &*(layout::CPUID as *const CpuidPage) }.announces_sev() {
+        ring0::fail(Stop::Cpuid.request());
+    }
     let manifest = Part {
         staged_at: layout::STAGED_MANIFEST,
         address: layout::MANIFEST,

@@ -44,10 +44,12 @@ pub enum Stop {
     Memory,
     /// The monitor found a bug in itself.
     Panic,
+    /// The CPUID page does not say that memory is encrypted.
+    Cpuid,
 }
 
 impl Stop {
-    const FAULTS: [Self; 7] = [
+    const FAULTS: [Self; 8] = [
         Self::Trap,
         Self::Validation,
         Self::Ghcb,
@@ -55,6 +57,7 @@ impl Stop {
         Self::Randomness,
         Self::Memory,
         Self::Panic,
+        Self::Cpuid,
     ];
 
     /// The value of the GHCB MSR that asks for termination for this reason.
@@ -69,6 +72,7 @@ impl Stop {
             Self::Randomness => (FAULT_SET, 4),
             Self::Memory => (FAULT_SET, 5),
             Self::Panic => (FAULT_SET, 6),
+            Self::Cpuid => (FAULT_SET, 7),
         };
         crate::ghcb::msr::TERMINATE | (set as u64) << 12 | (code as u64) << 16
     }
@@ -92,6 +96,7 @@ impl fmt::Display for Stop {
             Self::Randomness => "the processor gave no random numbers",
             Self::Memory => "the VM has too little memory for the monitor",
             Self::Panic => "the monitor found a bug in itself",
+            Self::Cpuid => "the CPUID page does not say that memory is encrypted",
         })
     }
 }

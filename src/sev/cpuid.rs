@@ -5,7 +5,7 @@
 
 use std::arch::x86_64::__cpuid_count;
 
-use hushfire_protocol::cpuid::{CpuidPage, Leaf, bits};
+use hushfire_protocol::cpuid::{CpuidPage, ENCRYPTION, EXTENDED, Leaf, bits};
 use hushfire_protocol::layout::XCR0;
 use kvm_bindings::{
     CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2,
@@ -21,12 +21,9 @@ const MORE_FEATURES: u32 = 7;
 const XSAVE: u32 = 0xd;
 const KVM_SIGNATURE: u32 = 0x4000_0000;
 const KVM_FEATURES: u32 = 0x4000_0001;
-const EXTENDED: u32 = 0x8000_0000;
 const ADDRESS_SIZES: u32 = 0x8000_0008;
 const AMD_CACHES: u32 = 0x8000_001d;
 const AMD_APIC_ID: u32 = 0x8000_001e;
-/// The leaf that describes memory encryption. EBX holds the C-bit's position in its low six bits.
-pub const ENCRYPTION: u32 = 0x8000_001f;
 
 const ALL: u32 = u32::MAX;
 /// The legacy area, the XSAVE header and the upper halves of the AVX registers.
@@ -81,6 +78,9 @@ const PASSED_ON: [(u32, u32, [u32; 4]); 12] = [
 pub fn page(c_bit: u8) -> CpuidPage {
     let mut page = CpuidPage::new_zeroed();
     let mut add = |leaf, subleaf, output| add(&mut page, leaf, subleaf, output);
+    // The verifier demands these two first.
+    add(EXTENDED, 0, [ENCRYPTION, 0, 0, 0]);
+    add(ENCRYPTION, 0, [SNP, c_bit.into(), 0, 0]);
 
     let last = [host(0, 0)[0], host(EXTENDED, 0)[0]];
     let exists = |leaf: u32| leaf <= last[usize::from(leaf >= EXTENDED)];
@@ -101,9 +101,7 @@ pub fn page(c_bit: u8) -> CpuidPage {
     // XSAVEOPT and XSAVEC.
     add(XSAVE, 1, [host(XSAVE, 1)[0] & 0b11, X87_SIZE, 0, 0]);
     add(XSAVE, 2, [256, X87_SIZE, 0, 0]);
-    add(EXTENDED, 0, [ENCRYPTION, 0, 0, 0]);
     add(ADDRESS_SIZES, 0, [host(ADDRESS_SIZES, 0)[0] & 0xffff, 0, 0, 0]);
-    add(ENCRYPTION, 0, [SNP, c_bit.into(), 0, 0]);
     page
 }
 

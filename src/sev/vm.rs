@@ -29,11 +29,19 @@ pub struct Settings {
     pub simulate: bool,
     /// Has the simulator fill each page with junk as it is validated, as a hostile host could.
     pub junk: bool,
+    /// Has the simulator leave a leaf out of the CPUID page, as a hostile host could.
+    pub hidden_leaf: Option<u32>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { policy: DEFAULT_POLICY, host_data: [0; 32], simulate: false, junk: false }
+        Self {
+            policy: DEFAULT_POLICY,
+            host_data: [0; 32],
+            simulate: false,
+            junk: false,
+            hidden_leaf: None,
+        }
     }
 }
 

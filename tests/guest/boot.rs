@@ -4,7 +4,7 @@ use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::{GIB, STAGED_MANIFEST};
 use hushfire_protocol::mailbox::DOORBELL;
 use hushfire_protocol::manifest::Manifest;
-use hushfire_sev::{Exit, LaunchPlan, LaunchSpec, Vcpu};
+use hushfire_sev::{ConfidentialVm, Exit, LaunchPlan, LaunchSpec, Settings, Vcpu};
 
 use crate::host::{launch, spec};
 
@@ -38,6 +38,17 @@ fn a_changed_byte_in_any_part_stops_the_boot_and_is_named() {
             let error = vcpu.run().unwrap_err().to_string();
             assert!(error.contains(&format!("the {name} does not match")), "{name}: {error}");
         }
+    }
+}
+
+#[test]
+fn a_cpuid_page_that_hides_encryption_stops_the_boot() {
+    let (kvm, plan) = (kvm_ioctls::Kvm::new().unwrap(), LaunchPlan::new(&spec()).unwrap());
+    for leaf in [0x8000_0000, 0x8000_001f] {
+        let settings = Settings { simulate: true, hidden_leaf: Some(leaf), ..Settings::default() };
+        let (_vm, mut vcpus) = ConfidentialVm::launch(&kvm, &plan, &settings).unwrap();
+        let error = vcpus[0].run().unwrap_err().to_string();
+        assert!(error.contains("the CPUID page does not say"), "{error}");
     }
 }
 

@@ -1,11 +1,12 @@
-//! Linux's own SEV-SNP code, unmodified, against the simulator.
+//! Linux's own SEV-SNP code, unmodified, against the simulator or the hardware.
 
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
+use std::time::SystemTime;
 
 use hushfire_lab::Lab;
-use hushfire_sev::{Expected, Report, Signer, Tcb};
+use hushfire_sev::{Expected, Report};
 use hushfire_vmm::confidential::LaunchInputs;
 use hushfire_vmm::config::VmConfig;
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ use crate::boot::assert_says;
 use crate::devices::{PATIENCE, assert_echoes, drive, noise, run, start};
 use crate::guest::{self, require_linux};
 use crate::harness::{Directory, enter_network_with_tap, eventually, skip};
+use crate::platform;
 
 /// Asks for a report and a key, through Linux's driver.
 const ATTEST: &str = "
@@ -51,8 +53,9 @@ fn assert_attests(console: &str, digest: [u8; 48]) {
         let lines = console.lines().filter_map(|line| line.strip_prefix(name));
         lines.map(|value| hex::decode(value).unwrap()).collect::<Vec<_>>()
     };
-    let expected = Expected { digest, report_data: [b'0'; 64], tcb_floor: Tcb::default() };
-    Report::parse(&values("report ")[0]).unwrap().verify(&expected, Signer::Simulator).unwrap();
+    let expected = Expected::new(digest, [b'0'; 64]);
+    let report = Report::parse(&values("report ")[0]).unwrap();
+    platform::root().verify(&report, &expected, SystemTime::now()).unwrap();
     let keys = values("key ");
     assert!(keys[0] == keys[1] && keys[0].len() == 32 && keys[0] != [0; 32], "{keys:x?}");
 }

@@ -46,11 +46,11 @@ pub fn config() -> Value {
     })
 }
 
-/// The same under simulated SEV-SNP, with 4 MiB of bounce buffers: sharing each page is an exit.
+/// The same under SEV-SNP, with 4 MiB of bounce buffers: sharing each page is an exit.
 pub fn confidential_config() -> Value {
     let mut config = config();
     config["boot-source"]["boot_args"] = json!(format!("{BOOT_ARGS} swiotlb=2048"));
-    config["sev-config"] = json!({"snp": true, "simulate": true});
+    config["sev-config"] = json!({"snp": true, "simulate": crate::platform::is_simulated()});
     config
 }
 

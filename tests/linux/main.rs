@@ -10,6 +10,9 @@ mod guest;
 #[allow(dead_code, reason = "these tests use only some of it")]
 #[path = "../firecracker/harness.rs"]
 mod harness;
+#[allow(dead_code, reason = "these tests use only some of it")]
+#[path = "../common/platform.rs"]
+mod platform;
 mod snapshots;
 #[path = "../firecracker/snapshotting.rs"]
 mod snapshotting;

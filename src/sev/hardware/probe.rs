@@ -3,11 +3,10 @@
 use std::fs::File;
 use std::io;
 
+use hushfire_protocol::cpuid::ENCRYPTION;
 use hushfire_protocol::layout::SIMULATED_C_BIT;
 use kvm_bindings::{KVM_CAP_VM_TYPES, KVM_MAX_CPUID_ENTRIES, KVM_X86_SNP_VM};
 use kvm_ioctls::Kvm;
-
-use crate::cpuid::ENCRYPTION;
 
 /// The C-bit's position on Milan, Genoa and Turin.
 pub const DEFAULT_C_BIT: u8 = 51;

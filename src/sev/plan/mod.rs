@@ -29,9 +29,10 @@ pub use self::vcpu_state::VcpuState;
 pub(crate) use self::vmsa::{Vmsa, at};
 use crate::{PAGE, ram_ranges};
 
-/// Firecracker's default command line without `swiotlb=noforce`: under SNP, virtio needs swiotlb.
+/// Firecracker's default command line with `pci=off`, so that the host can add no device, in place
+/// of `swiotlb=noforce`: under SNP, virtio needs swiotlb.
 pub const DEFAULT_COMMAND_LINE: &str =
-    "reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux i8042.dumbkbd";
+    "reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux i8042.dumbkbd pci=off";
 
 const MIB: u64 = 1 << 20;
 /// All RAM lies below the lowest C-bit, so that a plan suits the simulator and hardware alike.

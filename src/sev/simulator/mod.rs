@@ -82,7 +82,13 @@ impl Simulator {
             match page.kind {
                 PageKind::Normal => private.copy_from(&*page.contents),
                 PageKind::Secrets => private.copy_from(&amd_sp.secrets_page()),
-                PageKind::Cpuid => private.copy_from(common.cpuid.as_bytes()),
+                PageKind::Cpuid => {
+                    let mut cpuid = common.cpuid.clone();
+                    let hidden =
+                        cpuid.leaves.iter_mut().filter(|it| Some(it.leaf) == settings.hidden_leaf);
+                    hidden.for_each(|leaf| leaf.output = [0; 4]);
+                    private.copy_from(cpuid.as_bytes());
+                }
             }
         }
         patch::instructions(&memory, VERIFIER..end);

@@ -44,7 +44,7 @@ impl BootSource {
 
     /// An ordinary VM's command line. The VMM's own arguments go before any ` -- `.
     pub(crate) fn plain_command_line(&self, additions: &[String]) -> Result<String, Error> {
-        let default = format!("{DEFAULT_COMMAND_LINE} {NO_BOUNCE_BUFFERS}");
+        let default = DEFAULT_COMMAND_LINE.replace("pci=off", NO_BOUNCE_BUFFERS);
         let args = self.boot_args.as_ref().unwrap_or(&default);
         let too_long = |_| Error::BootArgs("makes a command line of more than 2048 bytes");
         // The library knows `--` only between spaces, and Linux at either end too.

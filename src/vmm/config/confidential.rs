@@ -35,9 +35,10 @@ pub fn check(config: &VmConfig, source: &BootSource) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whether the root is a mapped device, and the kernel is told to make a dm-verity one.
+/// Whether the root is the first mapped device, and the kernel is told to make that with dm-verity.
 fn is_verity(root: Option<&str>, arguments: &[&str]) -> bool {
     let starts_table = |word: &str| word.replace('_', "-").starts_with("dm-mod.create=");
     let mut table = arguments.iter().skip_while(|word| !starts_table(word));
-    root.is_some_and(|root| root.starts_with("/dev/dm-")) && table.any(|&word| word == "verity")
+    // The words are `dm-mod.create="NAME,UUID,MINOR,FLAGS,START`, the length, and the target.
+    root == Some("/dev/dm-0") && table.nth(2) == Some(&"verity")
 }

@@ -168,7 +168,7 @@ fn linux_finds_kvm_in_the_cpuid_page_and_its_apic_id_in_kvm() {
     assert_eq!(page.get(0x4000_0001, 0), [1 << 1 | 1 << 3, 0, 0, 0]);
     assert_eq!(page.get(1, 0)[1] >> 24, 0);
 
-    // Leaf 1 is the second entry, and its EBX ends with the APIC ID.
-    let ids = named(&calls, "KVM_SET_CPUID2").into_iter().map(|call| call.bytes[8 + 40 + 19]);
+    // Leaf 1 is the fourth entry, and its EBX ends with the APIC ID.
+    let ids = named(&calls, "KVM_SET_CPUID2").into_iter().map(|call| call.bytes[8 + 3 * 40 + 19]);
     assert_eq!(ids.collect::<Vec<_>>(), [0, 1, 2]);
 }

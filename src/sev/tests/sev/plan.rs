@@ -28,7 +28,10 @@ fn spans(plan: &LaunchPlan) -> Vec<(u64, u64)> {
 #[test]
 fn the_digest_agrees_with_sev_snp_measure() {
     let kernel = kernel::monitor();
-    let plan = LaunchPlan::new(&LaunchSpec { vcpu_count: 2, ..spec(&kernel) }).unwrap();
+    let command_line =
+        "reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux i8042.dumbkbd";
+    let plan =
+        LaunchPlan::new(&LaunchSpec { vcpu_count: 2, command_line, ..spec(&kernel) }).unwrap();
     assert_eq!(
         hex::encode(plan.digest()),
         "aac29fd19af7a070bd72fd8e87c6a8e6b76d14703348f7a505a216bdab88126e1080c07e0b6e62a43090cceb0923a554"
