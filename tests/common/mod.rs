@@ -4,8 +4,6 @@
 pub mod platform;
 
 use std::ffi::OsStr;
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
@@ -16,6 +14,8 @@ use hushfire_client::{
     Caller, Function, Provider, Realm, Reply, Session, Status, TcbFloor, Transport, Verifier, Vm,
     VmOptions, rng,
 };
+#[allow(unused_imports)]
+pub use hushfire_host::testing::skip;
 
 /// The memory of a test's VM.
 pub const MEMORY_MIB: u32 = 512;
@@ -134,11 +134,6 @@ pub fn fails(command: &mut Command, code: i32, words: &[&str]) {
 pub fn free_address() -> SocketAddr {
     let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
-}
-
-/// Says why a test is skipped. Unlike `eprintln!`, this is shown when the test passes.
-pub fn skip(why: impl Display) {
-    io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
 /// Bytes as text, for assertions.

@@ -14,13 +14,16 @@ const SEQUENCES: u64 = 200;
 const REQUESTS_IN_A_PHASE: usize = 30;
 
 /// The differences that docs/api.md states: who alone refuses a request that starts so, and how.
-const INTENDED: [(Side, &str, &str); 6] = [
+const INTENDED: [(Side, &str, &str); 9] = [
     (Side::Ours, "", "is not supported by this release"),
     (Side::Ours, "PUT /drives", "`partuuid` must be"),
     (Side::Ours, "PUT /vsock", "`guest_cid` must be from 3"),
     (Side::Ours, "PUT /metrics", "unknown field"),
     (Side::Ours, "PUT /actions", "not reading its keyboard"),
     (Side::Stock, "PATCH /balloon", "not activated"),
+    (Side::Stock, "GET /mmds", "not initialized"),
+    (Side::Stock, "PUT /mmds", "not initialized"),
+    (Side::Stock, "PATCH /mmds", "not initialized"),
 ];
 
 #[derive(PartialEq)]
@@ -112,8 +115,10 @@ impl Pair {
         assert_eq!(self.step(&start)?, 400);
         assert_eq!(self.step(&kernel)?, 204);
         self.wander(rng)?;
+        (0..4).try_for_each(|_| self.step(&Request::mmds_config(rng)).map(drop))?;
         assert_eq!(self.step(&start)?, 204);
         self.wander(rng)?;
+        self.step(&Request::mmds_config(rng))?;
         self.step(&start).map(drop)
     }
 }
@@ -150,12 +155,12 @@ fn answers_are_those_of_stock_firecracker() {
     let Some(stock) = env::var_os("STOCK_FIRECRACKER") else {
         return skip("STOCK_FIRECRACKER is not set");
     };
-    if fs::read_to_string("/proc/cmdline").unwrap().contains("hushfire.lab") {
+    if hushfire_host::testing::is_lab() {
         return skip("the programs are compared on the host, not in the lab");
     }
     require_kvm!();
     if let Err(why) = enter_network_with_tap() {
-        return skip(&format!("cannot make a tap in a network namespace: {why}"));
+        return skip(format!("cannot make a tap in a network namespace: {why}"));
     }
     let stock = fs::canonicalize(stock).expect("STOCK_FIRECRACKER names no file");
     let differences: Vec<_> = (0..SEQUENCES)

@@ -7,27 +7,27 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use hushfire_host::testing::skip;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Long enough for an emulated machine that is busy.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Skips the rest of a test, and says so, on a host without KVM.
 macro_rules! require_kvm {
     () => {
         if let Err(why) = std::fs::File::options().read(true).write(true).open("/dev/kvm") {
-            return $crate::harness::skip(&format!("/dev/kvm is not usable: {why}"));
+            return $crate::harness::skip(format!("/dev/kvm is not usable: {why}"));
         }
     };
 }
 pub(crate) use require_kvm;
 
-/// Writes past the test runner's capture, which hides the output of a test that passes.
-pub fn skip(why: &str) {
-    let test = std::thread::current();
-    let line = format!("SKIPPED {}: {why}\n", test.name().unwrap_or_default());
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
+/// Runs shell commands that must succeed.
+#[allow(dead_code, reason = "it serves the tests of Linux guests")]
+pub fn shell(line: &str) {
+    assert!(Command::new("sh").args(["-ec", line]).status().unwrap().success(), "{line}");
 }
 
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -50,6 +50,13 @@ pub fn enter_network_with_tap() -> std::io::Result<()> {
     let ip = Command::new("ip").args(["tuntap", "add", "tap0", "mode", "tap"]).output()?;
     let complaint = || std::io::Error::other(String::from_utf8_lossy(&ip.stderr));
     ip.status.success().then_some(()).ok_or_else(complaint)
+}
+
+/// A metric over all lines, since a periodic one may fall anywhere.
+pub fn sum_of_metric(text: &[u8], pointer: &str) -> u64 {
+    let lines = str::from_utf8(text).unwrap().lines();
+    let lines = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    lines.map(|line| line.pointer(pointer).unwrap().as_u64().unwrap()).sum()
 }
 
 /// The working directory of a process.

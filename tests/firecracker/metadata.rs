@@ -37,7 +37,7 @@ fn a_file_gives_the_first_data() {
 #[test]
 fn the_settings_are_checked_and_read_back() {
     if let Err(why) = enter_network_with_tap() {
-        return skip(&format!("cannot make a tap in a network namespace: {why}"));
+        return skip(format!("cannot make a tap in a network namespace: {why}"));
     }
     let vmm = Directory::new().spawn(&[]);
     let mut client = vmm.connect();

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::guests;
-use crate::harness::{Directory, require_kvm};
+use crate::harness::{Directory, require_kvm, sum_of_metric as sum};
 
 /// What is logged while a config file with an unknown key is read, without the time.
 fn warning(flags: &[&str]) -> String {
@@ -16,13 +16,6 @@ fn warning(flags: &[&str]) -> String {
     let ended = directory.spawn(&[&["--config-file", "vm.json"], flags].concat()).wait();
     let log = String::from_utf8(ended.stdout).unwrap();
     log.split_once(' ').unwrap_or_default().1.to_owned()
-}
-
-/// A metric over all lines, since a periodic one may fall anywhere.
-fn sum(text: &[u8], pointer: &str) -> u64 {
-    let lines = str::from_utf8(text).unwrap().lines();
-    let lines = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
-    lines.map(|line| line.pointer(pointer).unwrap().as_u64().unwrap()).sum()
 }
 
 #[test]

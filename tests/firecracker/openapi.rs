@@ -130,7 +130,7 @@ fn run_examples(client: &mut Client, tags: &[&str]) {
 fn the_examples_run_a_plain_vm() {
     require_kvm!();
     if let Err(why) = enter_network_with_tap() {
-        return skip(&format!("cannot make a tap in a network namespace: {why}"));
+        return skip(format!("cannot make a tap in a network namespace: {why}"));
     }
     let vmm = directory(guests::elf(&[guests::halt()])).spawn(&[]);
     let tags =

@@ -133,6 +133,19 @@ fn transparent_huge_pages_are_asked_for_all_of_the_memory() {
 }
 
 #[test]
+fn a_guest_runs_on_the_pool_of_huge_pages() {
+    if !hushfire_host::testing::is_lab() {
+        return skip("the pool is changed only in the lab");
+    }
+    fs::write("/proc/sys/vm/nr_hugepages", "16").unwrap();
+    let mut config = config(32);
+    config["machine-config"]["huge_pages"] = json!("2M");
+    assert_eq!(with_kernel(&[guests::reset()]).boot(&config).code, Some(0));
+    config["machine-config"]["mem_size_mib"] = json!(34);
+    with_kernel(&[guests::reset()]).boot(&config).assert_failed(1, "vm.nr_hugepages");
+}
+
+#[test]
 fn a_terminal_is_the_guest_s_until_the_vm_ends() {
     require_kvm!();
     let (mut keyboard, mut terminal) = (0, 0);

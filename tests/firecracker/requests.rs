@@ -24,7 +24,25 @@ impl Request {
 
     /// Any request but a start. It may name the files `kernel` and `disk`, and the tap `tap0`.
     pub fn generate(rng: &mut Rng) -> Self {
-        let (line, mut body) = plausible(rng);
+        Self::among(rng, routes)
+    }
+
+    /// A request for after the last `PUT` of an interface, which Firecracker takes the MMDS off.
+    pub fn mmds_config(rng: &mut Rng) -> Self {
+        let request = Self::among(rng, |_| {
+            json!([["PUT /mmds/config", {
+                "network_interfaces": [["a"], ["a"], ["a"], ["b_2"], []],
+                "version": ["V1", "V2", "V2", "V3"], "imds_compat": [false, true],
+                "ipv4_address": [null, "169.254.42.1", "169.254.42.1", "169.254.0.1", "10.0.0.1"],
+            }]])
+        });
+        // Firecracker takes a `GET` or a `PATCH` of this path to be of `/mmds`.
+        if request.line.starts_with("PUT") { request } else { Self::mmds_config(rng) }
+    }
+
+    fn among(rng: &mut Rng, routes: fn(&mut Rng) -> Value) -> Self {
+        let routes = routes(rng);
+        let (line, mut body) = plausible(rng, routes);
         let fields = body.as_object_mut().unwrap();
         let field = rng.choice(fields.keys()).unwrap().clone();
         match rng.u8(..8) {
@@ -59,8 +77,8 @@ fn pick(rng: &mut Rng, choices: Value) -> Value {
     rng.choice(choices.as_array().unwrap()).unwrap().clone()
 }
 
-/// A request whose fields have the right types.
-fn plausible(rng: &mut Rng) -> (String, Value) {
+/// Requests, each field of which lists the values that it may have.
+fn routes(rng: &mut Rng) -> Value {
     let id = rng.choice(["a", "a", "b_2", "c-3"]).unwrap();
     let limiters = json!([
         null,
@@ -74,8 +92,7 @@ fn plausible(rng: &mut Rng) -> (String, Value) {
         "track_dirty_pages": [false, false, false, true], "huge_pages": ["None", "Transparent"],
         "cpu_template": [null, null, "None", "T2"],
     });
-    // Each field lists the values that it may have.
-    let routes = json!([
+    json!([
         ["PUT /machine-config", machine],
         ["PATCH /machine-config", machine],
         ["PATCH /machine-config", {"vcpu_count": [1, 2, 3]}],
@@ -118,7 +135,11 @@ fn plausible(rng: &mut Rng) -> (String, Value) {
         ["PATCH /balloon/statistics", {"stats_polling_interval_s": [0, 9]}],
         ["PUT /mmds", {"key": ["value", {"a": 1, "b": null}], "other": [[1], null]}],
         ["PATCH /mmds", {"key": [null, 2, {"a": null, "c": {"d": null}}]}],
-    ]);
+    ])
+}
+
+/// A request whose fields have the right types.
+fn plausible(rng: &mut Rng, routes: Value) -> (String, Value) {
     let mut route = pick(rng, routes);
     for field in route[1].as_object_mut().unwrap().values_mut() {
         *field = pick(rng, field.take());

@@ -7,16 +7,15 @@ use crate::common::fails;
 use crate::harness::skip;
 use crate::jail::{Base, mount, with_base};
 
-fn in_lab(test: impl FnOnce(&Base) + Send) {
-    let arguments = fs::read_to_string("/proc/cmdline").unwrap();
-    if arguments.split_whitespace().any(|argument| argument == "hushfire.lab") {
+pub fn in_lab(test: impl FnOnce(&Base) + Send) {
+    if hushfire_host::testing::is_lab() {
         with_base(test);
     } else {
         skip("cgroups are changed only in the lab");
     }
 }
 
-fn hierarchy(base: &Base, kind: &str, controllers: &str) -> PathBuf {
+pub fn hierarchy(base: &Base, kind: &str, controllers: &str) -> PathBuf {
     // The table of mounts escapes the space.
     let path = base.0.join(format!("{kind} {controllers}"));
     fs::create_dir(&path).unwrap();

@@ -47,7 +47,7 @@ pub fn with_base(test: impl FnOnce(&Base) + Send) {
         Ok(())
     };
     if let Err(why) = thread::scope(|scope| scope.spawn(isolated).join().unwrap()) {
-        skip(&format!("the jailer needs the host's root user: {why}"));
+        skip(format!("the jailer needs the host's root user: {why}"));
     }
 }
 
@@ -85,6 +85,7 @@ impl Base {
 
 /// A jailed VMM, until this is dropped.
 pub struct Jail {
+    /// The jailer, or the client that runs it.
     pub jailer: Child,
     pub root: PathBuf,
 }

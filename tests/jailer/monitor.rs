@@ -1,13 +1,15 @@
 //! The main job, in a jailed VM with seccomp on.
 
 use std::fs;
+use std::os::unix::fs::chown;
 
+use hushfire_client::zygote::Zygote;
 use hushfire_client::{Caller, Connection, Realm, Transport};
 use serde_json::json;
 
 use crate::common::{self, Deployed, MEMORY_MIB, TIMEOUT};
 use crate::harness::require_kvm;
-use crate::jail::{Base, Jail, with_base};
+use crate::jail::{Base, Jail, UID, mount, with_base};
 
 const SOURCE: &str = "def handler(event): return event + 1";
 
@@ -51,5 +53,23 @@ fn a_jailed_monitor_runs_a_function_on_an_uploaded_zygote() {
         provider.deploy(&mut node, &monitor).unwrap();
         let caller = Caller::new(provider.deployment().clone(), monitor).with_timeout(TIMEOUT);
         assert_eq!(Deployed { node, provider, caller }.result("41"), "42");
+    });
+}
+
+#[test]
+fn a_jailed_monitor_runs_a_function_on_a_zygote_in_its_jail() {
+    require_kvm!();
+    let zygote = common::zygote();
+    with_base(|base| {
+        let jail = boot(base);
+        // As an operator shares one image among jails: mounted from outside, after the start.
+        let (outside, inside) = (base.0.join("zygote"), jail.root.join("zygote"));
+        fs::copy(&zygote.path, &outside).unwrap();
+        chown(&outside, Some(UID), None).unwrap();
+        fs::write(&inside, "").unwrap();
+        mount("", &outside, &inside, libc::MS_BIND, "");
+        let zygote = Zygote { path: "/zygote".into(), ..zygote.clone() };
+        let node = Connection::open(&jail.socket()).unwrap();
+        assert_eq!(Deployed::with_zygote(node, SOURCE, &zygote).result("41"), "42");
     });
 }

@@ -1,13 +1,14 @@
 //! A Linux guest that runs a shell script.
 
 use std::fs;
-use std::io::{Cursor, Write};
+use std::io::{BufRead, BufReader, Cursor, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use cpio::NewcBuilder;
 use serde_json::{Value, json};
 
-use crate::harness::{Directory, Ended, Firecracker, eventually};
+use crate::harness::{Directory, Ended, Firecracker, PATIENCE, eventually};
 
 pub const BOOT_ARGS: &str = "console=ttyS0 quiet reboot=k panic=-1 i8042.noaux i8042.dumbkbd";
 
@@ -61,13 +62,30 @@ pub fn with_script(script: &str) -> Directory {
 
 /// The same, with more files in the guest's root directory. Each may be a program.
 pub fn with_files(script: &str, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Directory {
+    Directory::new().with("initrd", initrd(script, files))
+}
+
+pub fn initrd(script: &str, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
     // Linux unpacks one archive after another.
     let initramfs = fs::read(part("initramfs.cpio")).unwrap();
     let entries = files.into_iter().chain([("script".to_owned(), script.into())]);
     let entries = entries.map(|(name, bytes)| {
         (NewcBuilder::new(&name).mode(libc::S_IFREG | 0o700), Cursor::new(bytes))
     });
-    Directory::new().with("initrd", cpio::write_cpio(entries, initramfs).unwrap())
+    cpio::write_cpio(entries, initramfs).unwrap()
+}
+
+/// Connects to a guest's vsock port.
+pub fn dial(socket: &Path, port: u32) -> BufReader<UnixStream> {
+    // On a busy machine, the guest can miss the two seconds that it has to answer.
+    eventually("the guest to accept", || {
+        let mut stream = BufReader::new(UnixStream::connect(socket).unwrap());
+        stream.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.get_mut().write_all(format!("CONNECT {port}\n").as_bytes()).unwrap();
+        let mut answer = String::new();
+        stream.read_line(&mut answer).unwrap();
+        answer.starts_with("OK 10737418").then_some(stream)
+    })
 }
 
 impl Firecracker {

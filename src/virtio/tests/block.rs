@@ -28,8 +28,7 @@ pub fn config(path: &Path) -> DriveConfig {
 pub fn drives(config: DriveConfig) -> impl Iterator<Item = Driver<Block>> {
     [IoEngine::Sync, IoEngine::Async].into_iter().filter_map(move |io_engine| {
         if io_engine == IoEngine::Async && io_uring::IoUring::new(1).is_err() {
-            let notice = b"SKIPPED the Async engine: this host has no io_uring\n";
-            std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+            hushfire_host::testing::skip("the Async engine: this host has no io_uring");
             return None;
         }
         Some(Driver::new(Block::new(&DriveConfig { io_engine, ..config.clone() }).unwrap()))

@@ -7,9 +7,4 @@ mod rules;
 mod simulated_reports;
 mod simulator;
 
-/// Says that the running test is skipped, past the harness's capture of output.
-fn skip(why: std::fmt::Arguments) {
-    use std::io::Write;
-    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
+use hushfire_host::testing::skip;

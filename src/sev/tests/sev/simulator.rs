@@ -259,7 +259,7 @@ fn the_host_reaches_the_window_and_nothing_else() {
 
 #[test]
 fn a_launch_never_falls_back_or_weakens() {
-    let Ok(kvm) = Kvm::new() else { return crate::skip(format_args!("cannot open /dev/kvm")) };
+    let Ok(kvm) = Kvm::new() else { return crate::skip("cannot open /dev/kvm") };
     let kernel = kernel::monitor();
     let plan = LaunchPlan::new(&LaunchSpec::new(guest!(), &kernel, 64 * MIB, 51)).unwrap();
     let refusal = |simulate, policy| {
@@ -271,7 +271,7 @@ fn a_launch_never_falls_back_or_weakens() {
     assert!(refusal(false, 0x70000).contains("migration agent"));
     assert!(refusal(false, 0x20000).contains("must be 0x30000"));
     match hushfire_sev::probe(&kvm) {
-        Ok(()) => crate::skip(format_args!("its last check needs a host without SEV-SNP")),
+        Ok(()) => crate::skip("its last check needs a host without SEV-SNP"),
         Err(why) => assert_eq!(refusal(false, 0x3001f), why.to_string()),
     }
 }
