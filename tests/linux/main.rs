@@ -10,6 +10,7 @@ mod guest;
 #[allow(dead_code, reason = "these tests use only some of it")]
 #[path = "../firecracker/harness.rs"]
 mod harness;
+mod limits;
 #[allow(dead_code, reason = "these tests use only some of it")]
 #[path = "../common/platform.rs"]
 mod platform;
