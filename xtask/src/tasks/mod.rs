@@ -1,5 +1,6 @@
 //! The command line, and the tasks that are a single step.
 
+mod clients;
 mod demo;
 mod hardware;
 mod kernel;
@@ -36,6 +37,8 @@ xflags::xflags! {
         cmd lint {}
         /// Build a small Linux and its root file system in the cache, and link them in kernels/out.
         cmd kernel {}
+        /// Build the programs in tests/clients, which the tests run.
+        cmd clients {}
         /// Measure Hushfire and its peers.
         cmd bench {
             /// The benchmarks to run. The default is all of them.
@@ -63,6 +66,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Test(_) => test::run(&workspace)?,
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
+        XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Bench(request) => bench(&workspace, &request)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());

@@ -16,6 +16,10 @@ pub fn python() -> Result<()> {
     require("python3", &["--version"], "python3")
 }
 
+pub fn ip() -> Result<()> {
+    require("ip", &["-Version"], "iproute2")
+}
+
 /// Installs Debian's `package` unless `program` succeeds with `arguments`.
 pub fn require(program: &str, arguments: &[&str], package: &str) -> Result<()> {
     let probe = Command::new(program).args(arguments).output();

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::workspace::Workspace;
-use super::{kernel, lint, setup, step};
+use super::{clients, kernel, lint, setup, step};
 
 /// The packages whose integration tests use KVM, and where those are. No other test does.
 const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
@@ -19,7 +19,7 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::python()?;
     setup::require("curl", &["--version"], "curl")?;
     setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
-    setup::require("ip", &["-Version"], "iproute2")?;
+    setup::ip()?;
     setup::require("openssl", &["version"], "openssl")?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
@@ -29,6 +29,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     set_up(workspace)?;
     lint::run(workspace)?;
     kernel::run(workspace)?;
+    clients::run(workspace)?;
 
     step::command("Building the tests", &mut cargo_test(workspace, "--no-run"))?;
     match hushfire_host::kvm() {
