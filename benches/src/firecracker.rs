@@ -38,8 +38,7 @@ impl PlainVm {
 
     /// With the program that `STOCK_FIRECRACKER` names, if any.
     pub fn stock(memory_mib: u32) -> Result<Option<Self>> {
-        let program = env::var_os("STOCK_FIRECRACKER").filter(|it| !it.is_empty());
-        program.map(|program| Self::new(program.into(), memory_mib)).transpose()
+        stock_program().map(|program| Self::new(program, memory_mib)).transpose()
     }
 
     fn new(program: PathBuf, memory_mib: u32) -> Result<Self> {
@@ -106,11 +105,16 @@ impl PlainVm {
 }
 
 /// The name of a row's peer.
-pub fn peer_name(stock: &Option<PlainVm>) -> &'static str {
+pub fn peer_name<T>(stock: &Option<T>) -> &'static str {
     match stock {
         Some(_) => "stock Firecracker",
         None => "no peer: STOCK_FIRECRACKER is not set",
     }
+}
+
+/// The program that `STOCK_FIRECRACKER` names, if any.
+pub fn stock_program() -> Option<PathBuf> {
+    env::var_os("STOCK_FIRECRACKER").filter(|it| !it.is_empty()).map(PathBuf::from)
 }
 
 /// An ELF executable for x86-64 whose one segment is `code`.

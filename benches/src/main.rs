@@ -11,13 +11,16 @@ mod sample;
 mod script;
 mod sizes;
 mod starts;
+mod virtio;
 mod workload;
 
+use std::env;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
+use hushfire_lab::Lab;
 
 use report::Row;
 
@@ -30,6 +33,9 @@ struct Arguments {
     /// Print one JSON object a line.
     #[arg(long)]
     json: bool,
+    /// This is the lab, and the caller has printed the heading.
+    #[arg(long, hide = true)]
+    in_lab: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,6 +52,7 @@ enum Benchmark {
     Warm,
     Density,
     Chain,
+    Virtio,
 }
 
 impl Benchmark {
@@ -63,7 +70,12 @@ impl Benchmark {
             Self::Warm => vec![calls::warm()?],
             Self::Density => vec![density::density()?],
             Self::Chain => vec![chain::hop(1)?, chain::hop(16)?],
+            Self::Virtio => virtio::run()?,
         })
+    }
+
+    fn needs_lab(self) -> bool {
+        matches!(self, Self::Virtio)
     }
 }
 
@@ -73,14 +85,20 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(Arguments { names, json }: &Arguments) -> Result<()> {
+fn run(Arguments { names, json, in_lab }: &Arguments) -> Result<()> {
     let mut out = io::stdout();
-    if !json {
+    if !json && !in_lab {
         writeln!(out, "{}", report::heading())?;
     }
     for benchmark in if names.is_empty() { Benchmark::value_variants() } else { names } {
         let name = benchmark.to_possible_value().expect("no benchmark is hidden");
         let name = name.get_name();
+        if benchmark.needs_lab() && !in_lab {
+            let mut this = Command::new(env::current_exe()?);
+            this.args([name, "--in-lab"]).args(json.then_some("--json"));
+            ensure!(Lab::set_up()?.run(&this)? == 0, "{name} failed in the lab");
+            continue;
+        }
         for row in benchmark.run().map_err(|error| error.context(name.to_owned()))? {
             writeln!(out, "{}", if *json { row.json(name).to_string() } else { row.text(name) })?;
         }

@@ -77,6 +77,11 @@ pub fn run() -> Result<ExitCode> {
 
 fn bench(workspace: &Workspace, request: &Bench) -> Result<()> {
     setup::python()?;
+    if request.names.is_empty() || request.names.iter().any(|name| name == "virtio") {
+        setup::ip()?;
+        setup::lab()?;
+        kernel::run(workspace)?;
+    }
     let mut build =
         workspace.cargo("build --release --package hushfire --package hushfire-benches");
     step::command("Building Hushfire and its benchmarks", &mut build)?;
