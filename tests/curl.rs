@@ -2,12 +2,12 @@
 
 mod common;
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
-use common::{boot, fails, hushfire, succeeds, text};
+use common::{boot, fails, hushfire, our_path, succeeds, text};
 use hushfire_client::{Evidence, Transport};
 use hushfire_sev::Report;
 use tempfile::TempDir;
@@ -18,15 +18,10 @@ const NAME: &str = "Ada Lovelace";
 /// Runs the example script, and gives the directory whose `job` it filled.
 fn curl_job() -> TempDir {
     let directory = tempfile::tempdir().unwrap();
-    let ours = Path::new(env!("CARGO_BIN_EXE_hushfire")).parent().unwrap().to_owned();
-    let path = env::var_os("PATH").unwrap();
     let result = succeeds(
         Command::new(format!("{EXAMPLES}/curl.sh"))
             .args([&format!("{EXAMPLES}/hello.py"), &format!(r#"{{"name": "{NAME}"}}"#), "job"])
-            .env(
-                "PATH",
-                env::join_paths([ours].into_iter().chain(env::split_paths(&path))).unwrap(),
-            )
+            .env("PATH", our_path())
             .current_dir(&directory),
     );
     assert_eq!(result, format!("{{\"greeting\":\"Hello, {NAME}!\"}}\n"));

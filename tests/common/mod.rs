@@ -3,8 +3,10 @@
 
 pub mod platform;
 
-use std::ffi::OsStr;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -109,6 +111,13 @@ pub fn hushfire(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hushfire"));
     command.args(arguments);
     command
+}
+
+/// A `PATH` on which a script finds the programs under test.
+pub fn our_path() -> OsString {
+    let ours = Path::new(env!("CARGO_BIN_EXE_hushfire")).parent().unwrap().to_owned();
+    let path = env::var_os("PATH").unwrap();
+    env::join_paths([ours].into_iter().chain(env::split_paths(&path))).unwrap()
 }
 
 /// Runs a command that has to succeed, and gives its standard output.

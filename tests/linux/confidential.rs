@@ -16,7 +16,7 @@ use crate::boot::assert_says;
 use crate::devices::{PATIENCE, assert_echoes, drive, noise, run, start};
 use crate::guest::{self, require_linux};
 use crate::harness::{Directory, enter_network_with_tap, eventually, skip};
-use crate::platform;
+use crate::common::platform;
 
 /// Asks for a report and a key, through Linux's driver.
 const ATTEST: &str = "

@@ -1,6 +1,8 @@
 //! Linux, as `cargo xtask kernel` builds it, in ordinary and confidential VMs.
 
 mod boot;
+#[path = "../common/mod.rs"]
+mod common;
 mod confidential;
 mod devices;
 mod examples;
@@ -11,9 +13,7 @@ mod guest;
 #[path = "../firecracker/harness.rs"]
 mod harness;
 mod limits;
-#[allow(dead_code, reason = "these tests use only some of it")]
-#[path = "../common/platform.rs"]
-mod platform;
+mod luks;
 mod snapshots;
 #[path = "../firecracker/snapshotting.rs"]
 mod snapshotting;

@@ -21,6 +21,8 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
     setup::ip()?;
     setup::require("openssl", &["version"], "openssl")?;
+    setup::require_file("/usr/sbin/cryptsetup", "cryptsetup-bin")?;
+    setup::require("socat", &["-V"], "socat")?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
 }
