@@ -81,7 +81,7 @@ fn what_a_function_prints_goes_to_standard_error() {
 #[test]
 fn an_exception_shows_its_traceback() {
     let project = Project::new("def handler(event):\n    raise ValueError('no luck')\n");
-    let words = ["Traceback", "\"f.py\", line 2", "raise ValueError", "ValueError: no luck"];
+    let words = ["Traceback", "/f.py\", line 2", "raise ValueError", "ValueError: no luck"];
     fails(&mut project.run(&[]), 1, &words);
 }
 

@@ -1,13 +1,11 @@
 //! One hop of a chain, against two CPython processes that talk TLS.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use hushfire_client::{Chain, Stage, Transport};
 
+use crate::peer::Peer;
 use crate::report::Row;
 use crate::sample::{Schedule, timed};
-use crate::script::Script;
 use crate::workload::Workload;
 
 const WRITE: &str = "def handler(_, context):\n context.create(len(DATA))[:] = DATA\n return True";
@@ -21,7 +19,7 @@ pub fn hop(mebibytes: usize) -> Result<Row> {
     let stage =
         |name: &str, input| Stage { name: name.into(), function: name.into(), inputs: vec![input] };
     let chain = Chain { name: "both".into(), stages: vec![stage("write", 0), stage("read", 1)] };
-    let workload = Workload::of(&[("write", &write), ("read", &read)], vec![chain])?;
+    let workload = Workload::of_sources(&[("write", &write), ("read", &read)], vec![chain])?;
     let (mut vm, caller) = workload.deploy(1024)?;
     let mut call = |name| {
         // The reset after the last call is over by the time that this is answered.
@@ -30,10 +28,10 @@ pub fn hop(mebibytes: usize) -> Result<Row> {
         ensure!(reply.output() == b"true", "{}", String::from_utf8_lossy(reply.output()));
         Ok(time)
     };
-    let mut peer = Script::start("tls_hop.py", &[&size.to_string()])?;
+    let mut peer = Peer::script("tls_hop.py", &size.to_string())?;
     let summaries = Schedule { turns: 20, samples: 10 }.run(
         || Ok(call("both")?.saturating_sub(call("write")?)),
-        Some(|| Ok(Duration::from_nanos(peer.ask("")?.trim().parse()?))),
+        Some(|| peer.call("").map(|([time], _)| time)),
     )?;
     let case = Some(format!("{mebibytes} MiB"));
     Ok(Row { case, ..Row::timing(summaries, "two CPython processes, loopback TLS") })

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::script::Script;
+use crate::peer::Peer;
 use crate::workload::{Event, FUNCTION_FILE};
 
 /// The times of one call, from its fork.
@@ -13,21 +13,17 @@ pub struct Times {
     pub to_reaped: Duration,
 }
 
-pub struct ForkServer(Script);
+pub struct ForkServer(Peer);
 
 impl ForkServer {
     pub fn start() -> Result<Self> {
-        Script::start("fork_server.py", &[FUNCTION_FILE]).map(Self)
+        Peer::script("fork_server.py", FUNCTION_FILE).map(Self)
     }
 
     pub fn call(&mut self) -> Result<Times> {
         let event = Event::fresh();
-        let answer = self.0.ask(&event.json)?;
-        let [to_result, to_reaped, result] = answer.splitn(3, ' ').collect::<Vec<_>>()[..] else {
-            bail!("the fork server said `{answer}`");
-        };
+        let ([to_result, to_reaped], result) = self.0.call(&event.json)?;
         event.check(result.as_bytes())?;
-        let time = |nanos: &str| nanos.parse().map(Duration::from_nanos);
-        Ok(Times { to_result: time(to_result)?, to_reaped: time(to_reaped)? })
+        Ok(Times { to_result, to_reaped })
     }
 }

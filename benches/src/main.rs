@@ -5,13 +5,14 @@ mod chain;
 mod density;
 mod firecracker;
 mod fork_server;
+mod peer;
 mod report;
 mod restore;
 mod sample;
-mod script;
 mod sizes;
 mod starts;
 mod virtio;
+mod wheels;
 mod workload;
 
 use std::env;
@@ -47,9 +48,11 @@ enum Benchmark {
     RootOfTrust,
     MonitorBoot,
     Cold,
+    NumpyCold,
     Lukewarm,
     CleanCall,
     Warm,
+    Compute,
     Density,
     Chain,
     Virtio,
@@ -65,12 +68,14 @@ impl Benchmark {
             Self::RootOfTrust => vec![sizes::root_of_trust()?],
             Self::MonitorBoot => vec![starts::monitor_boot(256)?, starts::monitor_boot(16 << 10)?],
             Self::Cold => vec![starts::cold()?],
+            Self::NumpyCold => vec![wheels::numpy_cold()?],
             Self::Lukewarm => vec![calls::lukewarm()?],
             Self::CleanCall => vec![calls::clean_call()?],
             Self::Warm => vec![calls::warm()?],
             Self::Density => vec![density::density()?],
             Self::Chain => vec![chain::hop(1)?, chain::hop(16)?],
             Self::Virtio => virtio::run()?,
+            Self::Compute => wheels::compute()?,
         })
     }
 

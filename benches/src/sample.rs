@@ -17,6 +17,12 @@ impl Summary {
         Self { median: value as f64, p99: value as f64 }
     }
 
+    pub fn geometric_mean(all: impl Iterator<Item = Self> + Clone) -> Self {
+        let count = all.clone().count() as f64;
+        let mean = |of: fn(Self) -> f64| all.clone().map(of).product::<f64>().powf(count.recip());
+        Self { median: mean(|it| it.median), p99: mean(|it| it.p99) }
+    }
+
     /// In milliseconds, by nearest rank. There has to be a sample.
     fn of(mut samples: Vec<Duration>) -> Self {
         samples.sort();

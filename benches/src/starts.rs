@@ -1,8 +1,8 @@
 //! From `exec` to a guest's first instruction, to a checked report, and to a checked result.
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -37,17 +37,19 @@ pub fn monitor_boot(memory_mib: u32) -> Result<Row> {
 pub fn cold() -> Result<Row> {
     // This builds the zygote image.
     Workload::prepare()?;
-    let hushfire = env::current_exe()?.with_file_name("hushfire");
     let python = workload::python()?;
-    let summaries = SCHEDULE.run(|| hushfire_run(&hushfire), Some(|| empty_script(&python)))?;
+    let summaries = SCHEDULE.run(
+        || hushfire_run(&[FUNCTION_FILE.as_ref()]),
+        Some(|| to_exit(Command::new(&python).args(["-I", "-S", "-c", "pass"]))),
+    )?;
     Ok(Row::timing(summaries, "python3 -I -S -c pass"))
 }
 
 /// The time until the result reaches standard output.
-fn hushfire_run(hushfire: &Path) -> Result<Duration> {
+pub fn hushfire_run(arguments: &[&OsStr]) -> Result<Duration> {
     let event = Event::fresh();
-    let mut command = Command::new(hushfire);
-    command.args(["run", FUNCTION_FILE, "--simulate", "--input", &event.json]);
+    let mut command = Command::new(env::current_exe()?.with_file_name("hushfire"));
+    command.args(["run", "--simulate", "--input", &event.json]).args(arguments);
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut result = Vec::new();
     let (child, time) = timed(|| {
@@ -62,10 +64,9 @@ fn hushfire_run(hushfire: &Path) -> Result<Duration> {
     Ok(time)
 }
 
-fn empty_script(python: &Path) -> Result<Duration> {
-    let mut command = Command::new(python);
-    command.args(["-I", "-S", "-c", "pass"]);
+/// The time until a command has succeeded.
+pub fn to_exit(command: &mut Command) -> Result<Duration> {
     let (status, time) = timed(|| Ok(command.status()?))?;
-    ensure!(status.success(), "{} failed", python.display());
+    ensure!(status.success(), "{command:?} failed");
     Ok(time)
 }

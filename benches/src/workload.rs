@@ -1,6 +1,5 @@
 //! What both sides run: one function, on one CPython, with an input that is new in each call.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -9,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hushfire_client::zygote::{self, DEFAULT_PYTHON, Zygote};
 use hushfire_client::{
     Caller, Chain, Function, Provider, Realm, Reply, Root, Status, Transport, Verifier, Vm,
-    VmOptions, rng,
+    VmOptions, read_function, rng,
 };
 use serde_json::{Value, json};
 
@@ -62,17 +61,25 @@ pub struct Workload {
 
 impl Workload {
     pub fn prepare() -> Result<Self> {
-        Self::of(&[(FUNCTION, &fs::read_to_string(FUNCTION_FILE)?)], Vec::new())
+        Self::of_file(FUNCTION_FILE, zygote::for_python(Path::new(DEFAULT_PYTHON), |_| {})?)
+    }
+
+    pub fn of_file(path: &str, zygote: Zygote) -> Result<Self> {
+        Self::of(vec![read_function(FUNCTION, Path::new(path))?], Vec::new(), zygote)
     }
 
     /// With other functions, each a name and its source.
-    pub fn of(sources: &[(&str, &str)], chains: Vec<Chain>) -> Result<Self> {
-        hushfire_host::kvm().context("timings need /dev/kvm")?;
+    pub fn of_sources(sources: &[(&str, &str)], chains: Vec<Chain>) -> Result<Self> {
         let zygote = zygote::for_python(Path::new(DEFAULT_PYTHON), |_| {})?;
         let functions = sources.iter().map(|(name, source)| {
-            Ok((Function::new(name, "function.py", source.as_bytes(), &mut rng())?, zygote.digest))
+            Function::new(name, "function.py", source.as_bytes(), &mut rng())
         });
-        let functions = functions.collect::<Result<_>>()?;
+        Self::of(functions.collect::<Result<_, _>>()?, chains, zygote)
+    }
+
+    fn of(functions: Vec<Function>, chains: Vec<Chain>, zygote: Zygote) -> Result<Self> {
+        hushfire_host::kvm().context("timings need /dev/kvm")?;
+        let functions = functions.into_iter().map(|it| (it, zygote.digest)).collect();
         let provider =
             Provider::with_policy("bench", Realm::Simulated, functions, |it| it.chains = chains)?;
         Ok(Self { zygote, provider })

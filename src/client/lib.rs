@@ -25,6 +25,8 @@
 mod attest;
 mod caller;
 mod error;
+mod files;
+mod function;
 mod http;
 mod key_service;
 mod process;
@@ -44,6 +46,7 @@ pub use hushfire_protocol::trust::{
 pub use self::attest::Verifier;
 pub use self::caller::{Caller, Session};
 pub use self::error::Error;
+pub use self::function::{FunctionError, read_function};
 pub use self::http::{Connection, zygote_request};
 pub use self::key_service::{FetchError, KeyService};
 pub use self::provider::Provider;

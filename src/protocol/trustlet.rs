@@ -105,7 +105,7 @@ pub enum Outcome {
 pub enum StepKind {
     /// Start the runtime that the image names. There is no input.
     Start = 0,
-    /// Load a function. The input is its file's name, a zero byte, and its contents.
+    /// Load a function. The input is its [tree](crate::tree) of files.
     Load,
     /// Call the function with the input, which is JSON.
     Call,

@@ -3,6 +3,7 @@
 
 pub mod platform;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -52,8 +53,11 @@ pub fn function(source: &str) -> Function {
 
 /// A new provider of `source`. All of them give their deployments the same name.
 pub fn provider(source: &str, realm: Realm, zygote: &Zygote) -> Provider {
-    let functions = vec![(function(source), zygote.digest)];
-    Provider::new("test", realm, TcbFloor::default(), functions).unwrap()
+    provider_of(function(source), realm, zygote)
+}
+
+fn provider_of(function: Function, realm: Realm, zygote: &Zygote) -> Provider {
+    Provider::new("test", realm, TcbFloor::default(), vec![(function, zygote.digest)]).unwrap()
 }
 
 /// An attested monitor with one function, ready to be called.
@@ -77,8 +81,13 @@ impl<T: Transport> Deployed<T> {
     }
 
     /// The same, on any zygote.
-    pub fn with_zygote(mut node: T, source: &str, zygote: &Zygote) -> Self {
-        let provider = provider(source, platform::root().realm(), zygote);
+    pub fn with_zygote(node: T, source: &str, zygote: &Zygote) -> Self {
+        Self::with_function(node, function(source), zygote)
+    }
+
+    /// The same, for any function that is named [`FUNCTION`].
+    pub fn with_function(mut node: T, function: Function, zygote: &Zygote) -> Self {
+        let provider = provider_of(function, platform::root().realm(), zygote);
         let monitor = verifier().attest(&node.evidence().unwrap(), provider.deployment()).unwrap();
         node.load_zygote(&zygote.path).unwrap();
         provider.deploy(&mut node, &monitor).unwrap();
@@ -98,6 +107,21 @@ impl<T: Transport> Deployed<T> {
         let (output, log) = (text(reply.output()), text(reply.log()));
         assert_eq!(reply.status(), Status::Succeeded, "{output}\n{log}");
         output
+    }
+
+    /// Checks a function that draws from generators by name: first those that have to differ from
+    /// call to call and from each other, then those that have to repeat.
+    pub fn check_generators(&mut self) {
+        type Draws = BTreeMap<String, serde_json::Value>;
+        let calls: [[Draws; 2]; 3] =
+            [(); 3].map(|()| serde_json::from_str(&self.result("0")).unwrap());
+        let mut seen = BTreeSet::new();
+        for [fresh, seeded] in &calls {
+            assert!(!fresh.is_empty() && *seeded == calls[0][1], "{calls:?}");
+            for (name, draw) in fresh {
+                assert!(seen.insert(draw.to_string()), "{name} repeats {draw}");
+            }
+        }
     }
 
     /// Opens a session.

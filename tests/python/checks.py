@@ -73,7 +73,7 @@ def files() -> None:
     import shutil
     import tempfile
 
-    assert (os.getcwd(), os.listdir("/tmp"), sys.stdin.read()) == ("/tmp", [], "")
+    assert (os.getcwd(), os.listdir("/tmp"), sys.stdin.read()) == ("/function", [], "")
     with tempfile.TemporaryDirectory() as directory:
         root = pathlib.Path(directory)
         (root / "a/b").mkdir(parents=True)

@@ -27,6 +27,7 @@ INBOX_SIZE = 16 << 10
 HANDLER_NAMES = ("handler", "lambda_handler", "main")
 # Not the file's own name, which could hide a module of the standard library.
 MODULE_NAME = "function"
+FOLDER = "/function"
 CO_VARARGS, CO_COROUTINE = 0x04, 0x80
 JSON_SPACE = " \t\n\r"
 
@@ -65,16 +66,22 @@ class Context:
         return self._request_id
 
 
-class SourceLoader:
-    """Lets tracebacks and `inspect` show the lines of a file that is in no directory."""
+class RandomWatcher:
+    """An import hook that hands `random` to `_hushfire_generators` as soon as it has loaded."""
 
-    def __init__(self, source: bytes) -> None:
-        self.source = source
+    @classmethod
+    def find_spec(cls, name: str, *_: object) -> "Any":
+        if name != "random":
+            return None
+        sys.meta_path.remove(cls)
+        import _hushfire_generators
 
-    def get_source(self, _name: str) -> str:
-        from importlib.util import decode_source
+        forks.append(_hushfire_generators)
+        return _hushfire_generators.watch()
 
-        return decode_source(self.source)
+
+# What has to know of forks: modules that have `before_fork(is_last)` and `after_fork(seed)`.
+forks: "list[Any]" = []
 
 
 def refuse_constant(name: str) -> "NoReturn":
@@ -191,18 +198,22 @@ class Function:
         return serialise(result)
 
 
-def load(data: bytes) -> Function:
-    raw_name, _, source = data.partition(b"\0")
-    file_name = raw_name.decode(errors="replace")
+def load(file_name: str) -> Function:
+    path = f"{FOLDER}/{file_name}"
+    with open(path, "rb", buffering=0) as file:
+        source = file.read()
     if source.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Failure(f"{file_name} is saved as UTF-16, which Python cannot read: save it as UTF-8")
 
+    # A package, so that the files beside it can be imported with a relative name too.
     module = sys.modules[MODULE_NAME] = type(sys)(MODULE_NAME)
-    loader: Any = SourceLoader(source)
-    module.__spec__ = type(sys.__spec__)(MODULE_NAME, loader, origin=file_name)
-    module.__file__, module.__loader__ = file_name, loader
-    sys.argv = [file_name]
-    exec(compile(source, file_name, "exec"), vars(module))
+    module.__spec__ = type(sys.__spec__)(MODULE_NAME, None, origin=path)
+    module.__path__ = module.__spec__.submodule_search_locations = [FOLDER]
+    module.__file__, module.__package__ = path, MODULE_NAME
+    if len(posix.listdir(FOLDER)) > 1:
+        sys.path.insert(0, FOLDER)
+    sys.argv = [path]
+    exec(compile(source, path, "exec"), vars(module))
 
     for name in HANDLER_NAMES:
         handler = getattr(module, name, None)
@@ -230,12 +241,11 @@ def describe(error: BaseException) -> str:
     return text
 
 
-def reseed(seed: memoryview) -> None:
-    """Keeps the forks of one function from drawing the same numbers."""
-    if "random" in sys.modules:
-        sys.modules["random"].seed(int.from_bytes(seed, "little"))
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
+def prepare_to_fork(*, is_last: bool) -> None:
+    for module in forks:
+        module.before_fork(is_last)
+    # The collector writes to each object that it visits, which would dirty its page.
+    gc.freeze()
 
 
 def flush_replaced_streams() -> None:
@@ -255,12 +265,25 @@ def warm_up() -> None:
         echo.call(CALL, memoryview(b'{"a": [1, 2.5, "b", null]}'))
 
 
-def serve() -> "NoReturn":
+def start(package_directories: str, *imports: str) -> None:
+    """Does what the zygote's command line asks for."""
     # `site` would define these.
     builtins.exit = builtins.quit = sys.exit  # type: ignore[assignment]
-    inbox = memoryview(bytearray(INBOX_SIZE))
+    sys.meta_path.insert(0, RandomWatcher)
+    if package_directories:
+        import site
+
+        for directory in package_directories.split(":"):
+            site.addsitedir(directory)
+    for name in imports:
+        __import__(name)
     warm_up()
-    gc.freeze()
+    prepare_to_fork(is_last=False)
+
+
+def serve() -> "NoReturn":
+    inbox = memoryview(bytearray(INBOX_SIZE))
+    start(*sys.argv[1:])
 
     outcome, output = SUCCESS, bytearray()
     while True:
@@ -270,11 +293,11 @@ def serve() -> "NoReturn":
         data = inbox[INPUT : INPUT + size] if fits else posix.read(CHANNEL, size)
         try:
             if inbox[FORKED]:
-                reseed(inbox[SEED])
+                for module in forks:
+                    module.after_fork(inbox[SEED])
             if inbox[TAG] == LOAD:
-                function = load(bytes(data))
-                # The collector writes to each object that it visits, which would dirty its page.
-                gc.freeze()
+                function = load(str(data, "utf-8"))
+                prepare_to_fork(is_last=True)
                 outcome, output = SUCCESS, bytearray()
             else:
                 outcome, output = function.call(inbox[TAG], data)

@@ -1,29 +1,28 @@
 //! What `run` and `seal` share: one function, one input, and the monitor that may see them.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use hushfire_client::zygote::{self, Zygote};
 use hushfire_client::{
-    Caller, Error, Evidence, Function, Monitor, Pending, Provider, TcbFloor, Verifier, rng,
+    Caller, Error, Evidence, Function, Monitor, Pending, Provider, TcbFloor, Verifier,
+    read_function,
 };
 use hushfire_protocol::Digest;
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
 use hushfire_vmm::input::{self, Input};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::IgnoredAny;
 
 use crate::failure::Failure;
-use crate::terminal;
 use crate::trust::TrustArgs;
+use crate::zygote::ZygoteArgs;
 
 /// What the deployment calls the job's function. The host can read it, so it says nothing.
 const NAME: &str = "function";
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// A Python file that defines handler(event), lambda_handler or main
+    /// A Python file that defines handler(event), lambda_handler or main; or a folder or zip with one
     file: PathBuf,
     /// The function's event
     #[arg(long, value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]
@@ -35,9 +34,8 @@ pub struct JobArgs {
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     #[arg(value_parser = value_parser!(u32).range(32..=131_072))]
     pub memory: u32,
-    /// The CPython that the zygote image is built from
-    #[arg(long, value_name = "PATH", default_value = zygote::DEFAULT_PYTHON)]
-    python: PathBuf,
+    #[command(flatten)]
+    pub image: ZygoteArgs,
     #[command(flatten)]
     pub trust: TrustArgs,
 }
@@ -61,25 +59,12 @@ pub struct Sealed {
 
 impl JobArgs {
     pub fn read(&self, vcpu_count: u8) -> Result<Job, Failure> {
-        let source = Input::new("function", &self.file).read_stream(MAX_DATA_SIZE as u64)?;
-        let file_name = self.file.file_name().unwrap_or_default().to_string_lossy();
         Ok(Job {
-            function: Function::new(NAME, &file_name, &source, &mut rng())
-                .map_err(Failure::usage)?,
+            function: read_function(NAME, &self.file).map_err(Failure::usage)?,
             input: self.event()?.into_bytes(),
             verifier: Verifier { memory_mib: self.memory, vcpu_count, root: self.trust.root()? },
             tcb_floor: self.trust.required_floor()?,
         })
-    }
-
-    /// The zygote image, which is built if the cache lacks it.
-    pub fn zygote(&self) -> Result<Zygote, Failure> {
-        let mut bar = None;
-        let zygote = zygote::for_python(&self.python, |progress| {
-            bar.get_or_insert_with(|| progress_bar(&self.python, progress.total))
-                .set_position(progress.done);
-        });
-        zygote.map_err(Failure::usage)
     }
 
     fn event(&self) -> Result<String, Failure> {
@@ -110,12 +95,4 @@ impl Job {
 
 pub fn check_json(text: &str) -> serde_json::Result<()> {
     serde_json::from_str(text).map(|IgnoredAny| ())
-}
-
-fn progress_bar(python: &Path, files: u64) -> ProgressBar {
-    terminal::note(format_args!("building the zygote image of {}, once", python.display()));
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files");
-    ProgressBar::new(files)
-        .with_style(style.expect("the template is well-formed"))
-        .with_finish(ProgressFinish::AndClear)
 }

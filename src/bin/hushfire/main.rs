@@ -15,6 +15,7 @@ mod seal;
 mod terminal;
 mod trust;
 mod verify_report;
+mod zygote;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,8 @@ use clap::Parser;
 )]
 enum Command {
     Run(run::Run),
+    #[command(subcommand)]
+    Zygote(zygote::ZygoteCommand),
     Hash(hash::Hash),
     Measure(measure::Measure),
     VerifyReport(verify_report::VerifyReport),
@@ -43,6 +46,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(command) => command.execute(),
+        Command::Zygote(command) => command.execute(),
         Command::Hash(command) => command.execute(),
         Command::Measure(command) => command.execute(),
         Command::VerifyReport(command) => command.execute(),

@@ -40,7 +40,7 @@ impl Run {
         // Before the zygote image, whose first build is long to wait for a VM that cannot start.
         let mut vm = self.boot()?;
         narrator.step("launched the microVM; its verifier checked and started the monitor");
-        let zygote = self.job.zygote()?;
+        let zygote = self.job.image.zygote()?;
         narrator.step(format_args!("found the zygote image {}", hex::encode(&zygote.digest[..8])));
 
         let reply = self.call(&mut vm, job, &zygote, &mut narrator)?;

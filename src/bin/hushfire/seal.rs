@@ -36,7 +36,7 @@ impl Seal {
     pub fn execute(self) -> Result<(), Failure> {
         let job = self.job.read(self.vcpus)?;
         let evidence = Evidence::parse(&Input::new("evidence", &self.evidence).read_small()?)?;
-        let zygote = self.job.zygote()?;
+        let zygote = self.job.image.zygote()?;
         let sealed = job.seal(&evidence, zygote.digest)?;
 
         let state = sealed.pending.store(evidence);

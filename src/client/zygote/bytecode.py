@@ -1,22 +1,32 @@
-"""Compiles the (source, path in the guest, output) triples in the JSON file that it is given.
+"""Compiles sources from standard input, and writes their bytecode to standard output.
 
-The bytecode is marked as unchecked, so importing it never reads the source. A dot on standard
-output reports each file.
+A source is two fields, its path in the guest and its bytes, and its bytecode is one. Each field
+follows its length in 8 bytes. The bytecode is marked as unchecked, so importing it never reads the
+source.
 """
 
-import json
+import marshal
 import os
-import py_compile
 import sys
+from importlib.util import MAGIC_NUMBER, source_hash
 
-with open(sys.argv[1], encoding="utf-8") as jobs:
-    for source, guest_path, output in json.load(jobs):
-        # A file that does not compile gets no bytecode, and fails on import as it does natively.
-        py_compile.compile(
-            source,
-            output,
-            guest_path,
-            invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
-            quiet=2,
-        )
-        os.write(1, b".")
+UNCHECKED_HASH = (1).to_bytes(4, "little")
+
+
+def read_field() -> bytes:
+    return sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(8), "little"))
+
+
+def bytecode(path: str, source: bytes) -> bytes:
+    try:
+        code = compile(source, path, "exec", dont_inherit=True, optimize=0)
+        return MAGIC_NUMBER + UNCHECKED_HASH + source_hash(source) + marshal.dumps(code)
+    except (SyntaxError, ValueError, RecursionError):
+        # It fails on import, as it does natively.
+        return b""
+
+
+while name := read_field():
+    compiled = bytecode(os.fsdecode(name), read_field())
+    sys.stdout.buffer.write(len(compiled).to_bytes(8, "little") + compiled)
+    sys.stdout.buffer.flush()

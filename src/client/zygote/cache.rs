@@ -5,10 +5,10 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use hushfire_protocol::Digest;
 use serde::de::DeserializeOwned;
@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{ZygoteError, at};
+use super::{Zygote, ZygoteError};
+use crate::files::at;
 
 /// Part of each slot's name, so that no release reads a record in another's format.
 const FORMAT: &[u8] = b"hushfire cache 1";
@@ -31,7 +32,7 @@ pub struct Stamp {
 impl Stamp {
     pub fn of(path: &Path) -> Self {
         let state = fs::metadata(path).ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
-        Self { path: path.into(), state }
+        Self { path: path::absolute(path).unwrap_or(path.into()).into(), state }
     }
 }
 
@@ -79,7 +80,7 @@ impl Slot<'_> {
         }
         let record = make()?;
         let bytes = postcard::to_allocvec(&record).expect("a record has a known length");
-        self.write(&self.path("record"), &[&bytes])?;
+        self.write(&self.path("record"), &bytes)?;
         Ok(record.0)
     }
 
@@ -91,16 +92,16 @@ impl Slot<'_> {
         }
         let mut builder = tempfile::Builder::new();
         builder.prefix(&self.name).suffix(".scratch").rand_bytes(0);
-        builder.tempdir_in(self.directory).map_err(at(&path))
+        Ok(builder.tempdir_in(self.directory).map_err(at(&path))?)
     }
 
     pub fn image_path(&self, digest: &Digest) -> PathBuf {
         self.path(&format!("{}.zygote", hex::encode(&digest[..12])))
     }
 
-    /// Writes this slot's image, and removes its outdated ones.
-    pub fn replace_image(&self, digest: &Digest, parts: &[&[u8]]) -> Result<PathBuf, ZygoteError> {
-        let path = self.image_path(digest);
+    /// Moves `image` to this slot, and removes the slot's outdated ones.
+    pub fn replace_image(&self, image: &Zygote) -> Result<PathBuf, ZygoteError> {
+        let path = self.image_path(&image.digest);
         for entry in fs::read_dir(self.directory).map_err(at(self.directory))?.flatten() {
             let ours = entry.file_name().as_bytes().starts_with(self.name.as_bytes());
             let old = entry.path();
@@ -108,7 +109,7 @@ impl Slot<'_> {
                 fs::remove_file(&old).map_err(at(&old))?;
             }
         }
-        self.write(&path, parts)?;
+        fs::rename(&image.path, &path).map_err(at(&path))?;
         Ok(path)
     }
 
@@ -118,15 +119,15 @@ impl Slot<'_> {
         stamps.iter().all(|stamp| *stamp == Stamp::of(stamp.path.as_ref())).then_some(value)
     }
 
-    fn write(&self, path: &Path, parts: &[&[u8]]) -> Result<(), ZygoteError> {
-        let write = || {
+    fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), ZygoteError> {
+        let write = || -> io::Result<()> {
             let mut file = NamedTempFile::new_in(self.directory)?;
-            parts.iter().try_for_each(|part| file.write_all(part))?;
+            file.write_all(bytes)?;
             file.as_file().sync_data()?;
             file.persist(path)?;
             Ok(())
         };
-        write().map_err(at(path))
+        Ok(write().map_err(at(path))?)
     }
 
     fn path(&self, extension: &str) -> PathBuf {

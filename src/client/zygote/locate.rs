@@ -9,8 +9,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
+use super::ZygoteError;
 use super::cache::{Cache, Stamp};
-use super::{ZygoteError, at, output_of};
+use super::interpreter::output_of;
+use crate::files::at;
 
 /// Also valid in Python 2, so that an old interpreter is told apart from a broken one.
 const PRINT_EXECUTABLE: &str = "import os, sys; \
@@ -36,7 +38,7 @@ pub fn executable(cache: &Cache, command: &Path) -> Result<PathBuf, ZygoteError>
 
 fn on_path(command: &Path) -> Result<PathBuf, ZygoteError> {
     if command.as_os_str().as_bytes().contains(&b'/') {
-        return path::absolute(command).map_err(at(command));
+        return Ok(path::absolute(command).map_err(at(command))?);
     }
     let runnable = |path: &PathBuf| {
         fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)

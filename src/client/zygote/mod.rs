@@ -1,44 +1,90 @@
-//! Zygote images of an installed CPython, built on first use and cached.
+//! Zygote images: a CPython, its packages, and the modules to import before any function.
 //!
-//! `locate` finds the interpreter behind a command, `survey` asks it what it consists of,
-//! `bytecode` has it compile its library, `pack` lays all that out as an image, and `cache`
-//! remembers the result.
+//! `installed` drafts an image from an interpreter on this machine and `packages`, and `oci` drafts
+//! one from a container image. `bytecode` has the interpreter compile the draft's sources, `pack`
+//! writes it out, and `cache` remembers the result.
+//!
+//! No time, owner, permission or path of the host enters an image, so its digest depends on the
+//! bytes of its inputs alone.
 
 mod bytecode;
 mod cache;
+mod draft;
+mod error;
+mod installed;
+mod interpreter;
+mod libraries;
 mod locate;
+mod oci;
 mod pack;
-mod survey;
+mod packages;
+mod requirements;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::path::{self, Path, PathBuf};
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::zygote::IndexError;
 
 use self::cache::{Cache, Stamp};
-use self::survey::Installation;
+use self::draft::{Draft, SHIM, SHIM_MODULES};
+pub use self::error::ZygoteError;
+use self::interpreter::Interpreter;
+use self::requirements::Requirements;
+pub use crate::files::FileError;
+use crate::files::at;
 
 /// The interpreter to use when the user names none.
 pub const DEFAULT_PYTHON: &str = "python3";
 
-const SHIM: &str = include_str!("../../../trusted-monitor/shims/python.py");
-/// Raise it when the same installation and shim would give another image.
-const RECIPE: &str = "python 2";
+/// Raise it when the same inputs and shim would give another image.
+const RECIPE: &str = "python 3";
+
+/// What an image is made of.
+#[derive(Clone, Debug, Default)]
+pub struct Spec {
+    /// Where its packages come from.
+    pub source: Source,
+    /// The interpreter: a path, or a command on `PATH`. For an OCI image, both are the image's.
+    /// The default is a virtual environment's own, and otherwise [`DEFAULT_PYTHON`].
+    pub python: Option<PathBuf>,
+    /// Modules that the zygote imports as it starts, once for all its functions.
+    pub imports: Vec<String>,
+}
+
+/// Where an image's packages come from.
+#[derive(Clone, Debug, Default)]
+pub enum Source {
+    /// Nowhere: it has the standard library alone.
+    #[default]
+    Python,
+    /// A requirements file, for the interpreter's pip.
+    Requirements(PathBuf),
+    /// A virtual environment, or a directory of packages.
+    Directory(PathBuf),
+    /// An OCI layout or an archive of one, which brings its own interpreter.
+    Oci(PathBuf),
+}
 
 /// A zygote image on disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Zygote {
-    /// Where it is.
+    /// Where it is. The path is absolute.
     pub path: PathBuf,
     /// The digest that deployments name it by.
     pub digest: Digest,
 }
 
-/// How far a build has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Zygote {
+    /// The image at `path`. Only its index is read: the monitor checks each block that it uses.
+    pub fn open(path: &Path) -> Result<Self, ZygoteError> {
+        let digest = pack::digest_of(path).map_err(at(path))?;
+        Ok(Self { path: path::absolute(path).map_err(at(path))?, digest })
+    }
+}
+
+/// How far a build has come. Both counts are zero while it gathers its files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// Files compiled so far.
     pub done: u64,
@@ -46,97 +92,116 @@ pub struct Progress {
     pub total: u64,
 }
 
-/// Why there is no image.
-#[derive(Debug, thiserror::Error)]
-pub enum ZygoteError {
-    /// No such command is on `PATH`.
-    #[error("cannot find {0} on PATH: install CPython 3.9 or later, or give its path")]
-    NotFound(PathBuf),
-    /// The program is something else, or too old.
-    #[error("{path} is not CPython 3.9 or later for x86-64 Linux: {reason}")]
-    Unsupported {
-        /// The program.
-        path: PathBuf,
-        /// What it is, or what it said.
-        reason: String,
-    },
-    /// The interpreter or its loader failed while the image was being built.
-    #[error("{path} failed while the zygote image was being built: {reason}")]
-    Failed {
-        /// The program.
-        path: PathBuf,
-        /// What it said.
-        reason: String,
-    },
-    /// The user has no cache directory.
-    #[error("there is nowhere to keep zygote images: set XDG_CACHE_HOME or HOME")]
-    NoCache,
-    /// A file could not be read, written or run.
-    #[error("cannot use {path}: {error}")]
-    File {
-        /// The file.
-        path: PathBuf,
-        /// What the system said.
-        error: io::Error,
-    },
-    /// The installation does not fit in an image.
-    #[error(transparent)]
-    Index(#[from] IndexError),
+/// The image of `spec`, from the user's cache. `progress` is called only if it has to be built.
+pub fn for_spec(spec: &Spec, progress: impl FnMut(Progress)) -> Result<Zygote, ZygoteError> {
+    cached_or_built(&Cache::of_user()?, spec, progress)
 }
 
-/// The image of `interpreter`, which is a path or a command on `PATH`.
-///
-/// `progress` is called only if the image has to be built.
+/// As [`for_spec`], for the standard library of `interpreter`.
 pub fn for_python(
     interpreter: &Path,
     progress: impl FnMut(Progress),
 ) -> Result<Zygote, ZygoteError> {
-    cached_or_built(&Cache::of_user()?, interpreter, progress)
+    for_spec(&Spec { python: Some(interpreter.into()), ..Spec::default() }, progress)
+}
+
+/// Builds the image of `spec` afresh. It takes the place of `output` only once it is whole.
+pub fn build(
+    spec: &Spec,
+    output: &Path,
+    progress: impl FnMut(Progress),
+) -> Result<Zygote, ZygoteError> {
+    let path = path::absolute(output).map_err(at(output))?;
+    if path.exists() && !path.is_file() {
+        return Err(at(output)(io::Error::other("it is not a regular file")).into());
+    }
+    // Beside the output, so that the image can be renamed, and since `/tmp` is often small.
+    let mut scratch = tempfile::Builder::new();
+    let scratch = scratch.prefix(".zygote-").tempdir_in(path.parent().unwrap_or(&path));
+    let scratch = scratch.map_err(at(output))?;
+    let (image, _) = make(&Cache::of_user()?, spec, scratch.path(), progress)?;
+    std::fs::rename(&image.path, &path).map_err(at(output))?;
+    Ok(Zygote { path, ..image })
 }
 
 /// The executable that [`for_python`] would use, once it is known to be a supported CPython.
 pub fn find_python(interpreter: &Path) -> Result<PathBuf, ZygoteError> {
     let executable = locate::executable(&Cache::of_user()?, interpreter)?;
-    Installation::survey(&executable)?;
+    Interpreter::on_host(&executable).survey()?;
     Ok(executable)
+}
+
+impl Spec {
+    fn python(&self) -> PathBuf {
+        self.python.clone().unwrap_or_else(|| match &self.source {
+            Source::Directory(path) if packages::is_environment(path) => path.join("bin/python"),
+            _ => DEFAULT_PYTHON.into(),
+        })
+    }
+
+    fn check_imports(&self) -> Result<(), ZygoteError> {
+        let is_word = |word: &str| {
+            !word.is_empty() && word.chars().all(|it| it == '_' || it.is_alphanumeric())
+        };
+        match self.imports.iter().find(|name| !name.split('.').all(is_word)) {
+            Some(name) => Err(ZygoteError::ModuleName(name.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// All that decides the image, but for the files that its build stamps.
+    fn key(&self, cache: &Cache) -> Result<Vec<Vec<u8>>, ZygoteError> {
+        let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
+        let absolute = |path| path::absolute(path).map_err(at(path)).map(|it| bytes(&it));
+        let python = match self.source {
+            Source::Oci(_) => self.python(),
+            _ => locate::executable(cache, &self.python())?,
+        };
+        let (kind, source) = match &self.source {
+            Source::Python => ("python", Vec::new()),
+            Source::Requirements(path) => ("requirements", Requirements::read(path)?.identity()),
+            Source::Directory(path) => ("directory", absolute(path)?),
+            Source::Oci(path) => ("oci", absolute(path)?),
+        };
+        let texts = [RECIPE, SHIM, kind].into_iter().chain(SHIM_MODULES.map(|(_, source)| source));
+        let texts = texts.chain(self.imports.iter().map(String::as_str));
+        Ok([bytes(&python), source].into_iter().chain(texts.map(Vec::from)).collect())
+    }
 }
 
 fn cached_or_built(
     cache: &Cache,
-    interpreter: &Path,
+    spec: &Spec,
     progress: impl FnMut(Progress),
 ) -> Result<Zygote, ZygoteError> {
-    let executable = locate::executable(cache, interpreter)?;
-    let slot = cache.slot([RECIPE.as_bytes(), SHIM.as_bytes(), executable.as_os_str().as_bytes()]);
+    let slot = cache.slot(spec.key(cache)?);
     let digest = slot.get_or_make(|| {
-        let installation = Installation::survey(&executable)?;
-        // Stamped before they are read, so that a change during the build is noticed next time.
-        let mut stamps: Vec<_> = installation.landmarks().map(Stamp::of).collect();
-        let bytecode = bytecode::compile(&installation, slot.scratch()?.path(), progress)?;
-        let image = pack::image(&installation, &bytecode)?;
-        stamps.push(Stamp::of(&slot.replace_image(&image.digest, &[&image.index, &image.blocks])?));
+        let scratch = slot.scratch()?;
+        let (image, mut stamps) = make(cache, spec, scratch.path(), progress)?;
+        stamps.push(Stamp::of(&slot.replace_image(&image)?));
         Ok((image.digest, stamps))
     })?;
     Ok(Zygote { path: slot.image_path(&digest), digest })
 }
 
-/// Names the file that an I/O error is about.
-fn at(path: &Path) -> impl FnOnce(io::Error) -> ZygoteError {
-    move |error| ZygoteError::File { path: path.into(), error }
-}
-
-/// Runs `command` to its end. The inner error is what it said, if it failed.
-fn output_of(command: &mut Command) -> Result<Result<Vec<u8>, String>, ZygoteError> {
-    let output = command.stdin(Stdio::null()).output();
-    Ok(verdict(output.map_err(at(command.get_program().as_ref()))?))
-}
-
-fn verdict(output: Output) -> Result<Vec<u8>, String> {
-    match String::from_utf8_lossy(&output.stderr).trim() {
-        _ if output.status.success() => Ok(output.stdout),
-        "" => Err(output.status.to_string()),
-        said => Err(said.into()),
-    }
+/// Builds an image in `scratch`. It is up to date for as long as the stamps hold.
+fn make(
+    cache: &Cache,
+    spec: &Spec,
+    scratch: &Path,
+    mut progress: impl FnMut(Progress),
+) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
+    spec.check_imports()?;
+    progress(Progress::default());
+    let mut draft: Draft = match &spec.source {
+        Source::Oci(path) => oci::draft(path, &spec.python(), scratch)?,
+        _ => installed::draft(&locate::executable(cache, &spec.python())?, spec, scratch)?,
+    };
+    draft.add_shim();
+    bytecode::compile(&mut draft, scratch, progress)?;
+    let path = scratch.join("image");
+    let digest = pack::write(&draft, &spec.imports, &path)?;
+    Ok((Zygote { path, digest }, draft.stamps))
 }
 
 #[cfg(test)]

@@ -1,139 +1,107 @@
-//! Lays an installation out as an image. Wherever it came from, the guest finds it under `/usr`.
+//! Writes a draft as an image, a block at a time.
 
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::tree::{Builder, Entry, Kind};
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
 use sha2::{Digest as _, Sha256};
 use zerocopy::IntoBytes;
 
-use super::bytecode::Bytecode;
-use super::survey::Installation;
-use super::{ZygoteError, at};
-
-pub const SHIM_PATH: &str = "/usr/libexec/hushfire.py";
-const SHIM_BYTECODE_PATH: &str = "/usr/libexec/hushfire.pyc";
-const PROGRAM: &str = "/usr/bin/python3";
+use super::ZygoteError;
+use super::draft::Draft;
+use crate::files::{Plan, at};
 
 /// Unbuffered (`-u`), so that what was printed before a crash reaches the log.
-const ARGUMENTS: [&str; 7] = [PROGRAM, "-I", "-S", "-B", "-u", "-Xutf8", SHIM_BYTECODE_PATH];
-const ENVIRONMENT: [&str; 8] = [
+const OPTIONS: [&str; 5] = ["-I", "-S", "-B", "-u", "-Xutf8"];
+/// These hide a draft's variables of the same names.
+const ENVIRONMENT: [&str; 4] = [
     "HOME=/tmp",
-    "PATH=/usr/bin",
     "USER=function",
-    "LC_ALL=C",
     "TZ=UTC0",
-    "PYTHONTZPATH=/usr/share/zoneinfo",
-    "LD_LIBRARY_PATH=/usr/lib",
     // Mapping and unmapping cost a monitor call each, so malloc keeps to one heap and holds on.
     "GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=0x1000000:\
      glibc.malloc.trim_threshold=0x1000000",
 ];
 
-/// What the standard library expects of a system. None of it comes from the host.
-const SYSTEM: [(&str, Entry); 12] = [
-    ("/tmp", Entry::Empty(Kind::Scratch)),
-    ("/dev/shm", Entry::Empty(Kind::Scratch)),
-    ("/dev/null", Entry::Empty(Kind::Null)),
-    ("/dev/zero", Entry::Empty(Kind::Zero)),
-    ("/dev/random", Entry::Empty(Kind::Random)),
-    ("/dev/urandom", Entry::Empty(Kind::Random)),
-    ("/proc/self/exe", Entry::Link(PROGRAM.as_bytes())),
-    ("/etc/passwd", Entry::File(b"function:x:1000:1000::/tmp:/bin/false\n")),
-    ("/etc/group", Entry::File(b"function:x:1000:\n")),
-    ("/etc/hosts", Entry::File(b"127.0.0.1 localhost trustlet\n::1 localhost\n")),
-    ("/etc/nsswitch.conf", Entry::File(b"passwd: files\ngroup: files\nhosts: files\n")),
-    ("/sys/devices/system/cpu/online", Entry::File(b"0\n")),
-];
+/// Writes the image to `path`, and returns its digest.
+pub fn write(draft: &Draft, imports: &[String], path: &Path) -> Result<Digest, ZygoteError> {
+    let (program, shim) = (draft.program.to_string_lossy(), draft.shim_bytecode());
+    if !draft.files.contains_key(&shim) {
+        let path = draft.interpreter.executable.clone();
+        return Err(ZygoteError::Failed { path, reason: "it cannot compile the shim".into() });
+    }
+    let directories = draft.package_directories.iter().map(|path| path.to_string_lossy());
+    let (shim, directories) = (shim.to_string_lossy(), directories.collect::<Vec<_>>().join(":"));
+    let mut arguments = [&[&*program], &OPTIONS[..], &[&shim, &directories]].concat();
+    arguments.extend(imports.iter().map(String::as_str));
 
-pub struct Image {
-    pub digest: Digest,
-    /// With its padding.
-    pub index: Vec<u8>,
-    pub blocks: Vec<u8>,
+    let is_ours = |it: &str| ENVIRONMENT.iter().any(|ours| name_of(ours) == name_of(it));
+    let inherited = draft.environment.iter().map(String::as_str).filter(|it| !is_ours(it));
+    let environment: Vec<_> = inherited.chain(ENVIRONMENT).collect();
+
+    // The root is there from the start. The sort is stable, so directories stay in order.
+    let mut entries: Vec<_> = draft.files.iter().filter(|it| it.0.parent().is_some()).collect();
+    entries.sort_by_cached_key(|(path, content)| content.file_len().map(|_| draft.use_of(path)));
+    let plan = Plan::new(entries, &arguments, &environment);
+    let header = Header::new(plan.size().div_ceil(BLOCK_SIZE))?;
+    Ok(write_blocks(&plan, header, path).map_err(at(path))?)
 }
 
-/// Files lie in this order. Each block costs an exit and a hash, so those read together adjoin.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Use {
-    AtStart,
-    Linked,
-    Imported,
-    Rare,
+fn name_of(variable: &str) -> Option<&str> {
+    variable.split('=').next()
 }
 
-enum Source<'a> {
-    Host(&'a Path),
-    Compiled(&'a [u8]),
+fn write_blocks(plan: &Plan, header: Header, path: &Path) -> io::Result<Digest> {
+    let mut file = File::create(path)?;
+    file.seek(SeekFrom::Start(header.block_offset(0)))?;
+    let mut blocks = Blocks { file, block: Vec::with_capacity(BLOCK_SIZE), hashes: Vec::new() };
+    plan.write(&mut blocks)?;
+    blocks.write_all(&vec![0; header.blocks() * BLOCK_SIZE - plan.size()])?;
+
+    let Blocks { file, hashes, .. } = blocks;
+    file.write_all_at(&[header.as_bytes(), hashes.as_flattened()].concat(), 0)?;
+    file.sync_data()?;
+    Ok(Index { header, hashes: &hashes }.digest())
 }
 
-pub fn guest_library(installation: &Installation) -> PathBuf {
-    Path::new("/usr").join(&installation.layout.library_in_prefix)
+/// Hashes each block on its way to the file.
+struct Blocks {
+    file: File,
+    block: Vec<u8>,
+    hashes: Vec<Digest>,
 }
 
-pub fn image(installation: &Installation, bytecode: &Bytecode) -> Result<Image, ZygoteError> {
-    let mut files = files(installation, bytecode)?;
-    files.sort_by(|a, b| a.0.cmp(&b.0));
-
-    let mut tree = Builder::default();
-    for (_, guest, source) in files {
-        let guest = guest.as_os_str().as_bytes();
-        match source {
-            Source::Host(path) => tree.add(guest, Entry::File(&fs::read(path).map_err(at(path))?)),
-            Source::Compiled(bytes) => tree.add(guest, Entry::File(bytes)),
+impl Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = bytes.len().min(BLOCK_SIZE - self.block.len());
+        self.block.extend_from_slice(&bytes[..len]);
+        if self.block.len() == BLOCK_SIZE {
+            self.file.write_all(&self.block)?;
+            self.hashes.push(Sha256::digest(&self.block).into());
+            self.block.clear();
         }
+        Ok(len)
     }
-    for (path, entry) in SYSTEM {
-        tree.add(path.as_bytes(), entry);
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
-    index(tree.finish(&ARGUMENTS, &ENVIRONMENT))
 }
 
-fn files<'a>(
-    installation: &'a Installation,
-    bytecode: &'a Bytecode,
-) -> Result<Vec<(Use, PathBuf, Source<'a>)>, ZygoteError> {
-    let Installation { executable, layout, loader, .. } = installation;
-    let shim = bytecode.get(Path::new(SHIM_PATH)).ok_or_else(|| ZygoteError::Failed {
-        path: executable.clone(),
-        reason: "it cannot compile the shim".into(),
-    })?;
-    let mut files = vec![
-        (Use::AtStart, SHIM_BYTECODE_PATH.into(), Source::Compiled(shim)),
-        (Use::Linked, PROGRAM.into(), Source::Host(executable)),
-    ];
-    files.extend(loader.iter().map(|path| (Use::AtStart, path.clone(), Source::Host(path))));
-    for (name, path) in &installation.shared_libraries {
-        files.push((Use::Linked, Path::new("/usr/lib").join(name), Source::Host(path)));
+/// The digest of the image at `path`.
+pub fn digest_of(path: &Path) -> io::Result<Digest> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
     }
-    for (within, path) in &installation.time_zones {
-        files.push((Use::Rare, Path::new("/usr/share/zoneinfo").join(within), Source::Host(path)));
+    let (mut file, mut index) = (File::open(path)?, Vec::new());
+    Read::by_ref(&mut file).take(size_of::<Header>() as u64).read_to_end(&mut index)?;
+    let header = Header::parse(&index).map_err(io::Error::other)?;
+    if file.metadata()?.len() != header.block_offset(header.blocks()) {
+        return Err(io::Error::other("the zygote image is cut short or too long"));
     }
-    let library = guest_library(installation);
-    for (within, path) in &installation.library {
-        let guest = library.join(within);
-        let usage = if layout.first_files.contains(path) { Use::AtStart } else { Use::Imported };
-        if let (Some(compiled), Some(name)) = (bytecode.get(&guest), guest.file_name()) {
-            let cached = guest.with_file_name("__pycache__").join(name);
-            let cached = cached.with_extension(format!("{}.pyc", layout.cache_tag));
-            files.push((usage, cached, Source::Compiled(compiled)));
-            files.push((Use::Rare, guest, Source::Host(path)));
-        } else {
-            files.push((usage, guest, Source::Host(path)));
-        }
-    }
-    Ok(files)
-}
-
-fn index(mut blocks: Vec<u8>) -> Result<Image, ZygoteError> {
-    blocks.resize(blocks.len().next_multiple_of(BLOCK_SIZE), 0);
-    let header = Header::new(blocks.len() / BLOCK_SIZE)?;
-    let hashes: Vec<Digest> =
-        blocks.chunks(BLOCK_SIZE).map(|it| Sha256::digest(it).into()).collect();
-    let mut index = [header.as_bytes(), hashes.as_flattened()].concat();
-    index.resize(header.block_offset(0) as usize, 0);
-    Ok(Image { digest: Index { header, hashes: &hashes }.digest(), index, blocks })
+    file.take((header.index_len() - index.len()) as u64).read_to_end(&mut index)?;
+    Ok(Index::parse(&index).map_err(io::Error::other)?.digest())
 }

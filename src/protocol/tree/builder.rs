@@ -12,8 +12,8 @@ use crate::PAGE_SIZE;
 /// Something to put in a tree.
 #[derive(Clone, Copy, Debug)]
 pub enum Entry<'a> {
-    /// A file with these bytes.
-    File(&'a [u8]),
+    /// A file of this many bytes.
+    File(u64),
     /// A symbolic link to this target.
     Link(&'a [u8]),
     /// A node that holds nothing.
@@ -35,23 +35,36 @@ impl Default for Draft {
     }
 }
 
-/// A tree being written. Files lie in the order in which they are added.
+/// Lays a tree out from the lengths of its files, so that their bytes can be streamed after it.
 #[derive(Debug, Default)]
 pub struct Builder {
     root: Draft,
     strings: Vec<u8>,
-    files: Vec<u8>,
+    files_len: usize,
+}
+
+/// The start of a tree. Each file follows in the order of its addition, then its [`padding`].
+#[derive(Debug)]
+pub struct Table {
+    /// The header, the records and the strings.
+    pub bytes: Vec<u8>,
+    /// The length of the whole tree.
+    pub contents_len: usize,
+}
+
+/// What follows a file of `len` bytes.
+pub fn padding(len: usize) -> &'static [u8] {
+    &[0; PAGE_SIZE][..len.next_multiple_of(PAGE_SIZE) - len]
 }
 
 impl Builder {
     /// Puts `entry` at `path` in place of what is there, and makes the directories above it.
     pub fn add(&mut self, path: &[u8], entry: Entry<'_>) {
         let (kind, start, len) = match entry {
-            Entry::File(bytes) => {
-                let start = self.files.len();
-                self.files.extend_from_slice(bytes);
-                pad_to_page(&mut self.files);
-                (Kind::File, start, bytes.len())
+            Entry::File(len) => {
+                let start = self.files_len;
+                self.files_len += (len as usize).next_multiple_of(PAGE_SIZE);
+                (Kind::File, start, len as usize)
             }
             Entry::Link(target) => {
                 (Kind::Link, intern(&mut self.strings, target).start.get() as usize, target.len())
@@ -64,8 +77,8 @@ impl Builder {
         *draft = Draft { kind, start, len, children: BTreeMap::new() };
     }
 
-    /// The contents of an image that starts the program named by the first of `arguments`.
-    pub fn finish(mut self, arguments: &[&str], environment: &[&str]) -> Vec<u8> {
+    /// The table of a tree that starts the program named by the first of `arguments`.
+    pub fn finish(mut self, arguments: &[&str], environment: &[&str]) -> Table {
         let [arguments, environment] = [arguments, environment].map(|list| {
             let bytes: Vec<u8> = list.iter().flat_map(|text| text.bytes().chain([0])).collect();
             intern(&mut self.strings, &bytes)
@@ -85,14 +98,15 @@ impl Builder {
 
         let strings_start = size_of::<Header>() + nodes.len() * size_of::<Record>();
         let files_start = (strings_start + self.strings.len()).next_multiple_of(PAGE_SIZE);
+        let contents_len = files_start + self.files_len;
         let header = Header {
-            contents_len: ((files_start + self.files.len()) as u64).into(),
+            contents_len: (contents_len as u64).into(),
             records: (nodes.len() as u32).into(),
             strings_len: (self.strings.len() as u32).into(),
             arguments,
             environment,
         };
-        let mut contents = header.as_bytes().to_vec();
+        let mut bytes = header.as_bytes().to_vec();
         for (draft, record) in nodes {
             let (start, len) = match draft.kind {
                 Kind::File => (files_start + draft.start, draft.len),
@@ -100,11 +114,23 @@ impl Builder {
                 _ => (record.start.get() as usize, draft.children.len()),
             };
             let (kind, start, len) = (draft.kind as u8, (start as u64).into(), (len as u64).into());
-            contents.extend_from_slice(Record { kind, start, len, ..record }.as_bytes());
+            bytes.extend_from_slice(Record { kind, start, len, ..record }.as_bytes());
         }
-        contents.extend_from_slice(&self.strings);
-        pad_to_page(&mut contents);
-        contents.extend_from_slice(&self.files);
+        bytes.extend_from_slice(&self.strings);
+        bytes.resize(files_start, 0);
+        Table { bytes, contents_len }
+    }
+
+    /// The whole tree, with these `files` added and the program named by `arguments`.
+    pub fn with_files(mut self, files: &[(&str, &[u8])], arguments: &[&str]) -> Vec<u8> {
+        for (path, bytes) in files {
+            self.add(path.as_bytes(), Entry::File(bytes.len() as u64));
+        }
+        let mut contents = self.finish(arguments, &[]).bytes;
+        for (_, bytes) in files {
+            contents.extend_from_slice(bytes);
+            contents.extend_from_slice(padding(bytes.len()));
+        }
         contents
     }
 }
@@ -113,11 +139,6 @@ fn intern(strings: &mut Vec<u8>, text: &[u8]) -> Text {
     let start = strings.len() as u32;
     strings.extend_from_slice(text);
     Text { start: start.into(), len: (text.len() as u32).into() }
-}
-
-fn pad_to_page(bytes: &mut Vec<u8>) {
-    let padding = bytes.len().next_multiple_of(PAGE_SIZE) - bytes.len();
-    bytes.extend_from_slice(&[0; PAGE_SIZE][..padding]);
 }
 
 #[cfg(test)]
@@ -138,11 +159,11 @@ mod tests {
         for _ in 0..300 {
             let path = format!("d{}/e{}/{}", rng.u8(..5), rng.u8(..3), rng.u8(..));
             let bytes = vec![rng.u8(..); rng.usize(..3 * PAGE_SIZE)];
-            builder.add(path.as_bytes(), Entry::File(&bytes));
             files.insert(path, bytes);
         }
         builder.add(b"/link", Entry::Link(b"d0"));
-        let contents = builder.finish(&["/bin/sh", "-e"], &["A=1"]);
+        let list: Vec<_> = files.iter().map(|(path, bytes)| (&path[..], &bytes[..])).collect();
+        let contents = builder.with_files(&list, &["/bin/sh", "-e"]);
         let tree = Tree::open(&contents).unwrap();
 
         for (path, bytes) in &files {
@@ -153,14 +174,13 @@ mod tests {
         }
         assert_eq!(tree.data(walk(&tree, "link").unwrap()), b"d0");
         assert!(walk(&tree, "d0/missing").is_none());
-        assert_eq!((tree.arguments(), tree.environment()), (&b"/bin/sh\0-e\0"[..], &b"A=1\0"[..]));
+        assert_eq!(tree.arguments(), b"/bin/sh\0-e\0");
+        assert_eq!(tree.header.contents_len(), contents.len() as u64);
     }
 
     #[test]
     fn a_damaged_table_gives_nothing_outside_the_contents() {
-        let mut builder = Builder::default();
-        builder.add(b"a/b", Entry::File(b"bytes"));
-        let intact = builder.finish(&["a/b"], &[]);
+        let intact = Builder::default().with_files(&[("a/b", b"bytes")], &["a/b"]);
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
             let mut contents = intact.clone();

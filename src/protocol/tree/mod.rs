@@ -1,4 +1,4 @@
-//! The contents of a zygote image: a file tree, and the command that starts its runtime.
+//! A file tree and the command that starts it: the contents of a zygote image, or a function.
 //!
 //! ```text
 //! Header
@@ -13,7 +13,7 @@
 mod builder;
 
 #[cfg(feature = "trust")]
-pub use builder::{Builder, Entry};
+pub use builder::{Builder, Entry, Table, padding};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 

@@ -12,6 +12,7 @@ use super::keys::random;
 use super::wire::{self, Format};
 use super::{Listing, Result, SignedDeployment, Target, TrustError};
 use crate::Digest;
+use crate::tree::Builder;
 use crate::trustlet::MAX_DATA_SIZE;
 
 const MAX_FILE_NAME: usize = 255;
@@ -62,8 +63,14 @@ impl Function {
         if !(1..=MAX_FILE_NAME).contains(&file_name.len()) || file_name.contains(['/', '\0']) {
             return Err(TrustError::FileName);
         }
-        wire::within(MAX_DATA_SIZE, Preamble::LABEL, file_name.len() + 1 + source.len())?;
-        let code = [file_name.as_bytes(), &[0], source].concat();
+        let code = Builder::default().with_files(&[(file_name, source)], &[file_name]);
+        Self::from_tree(name, code, rng)
+    }
+
+    /// The function whose files are the [tree](crate::tree) in `code`. The tree's one argument is
+    /// the name of the file that has the handler.
+    pub fn from_tree(name: &str, code: Vec<u8>, rng: &mut impl CryptoRng) -> Result<Self> {
+        wire::within(MAX_DATA_SIZE, Preamble::LABEL, code.len())?;
         Ok(Self { name: name.into(), salt: random(rng), code })
     }
 
@@ -93,7 +100,7 @@ pub struct OpenedFunction<'a> {
     pub target: Target,
     /// The time that it sees while it loads.
     pub unix_nanos: u64,
-    /// Its file's name, a zero byte, and its contents: the input of the step that loads it.
+    /// Its tree of files: the input of the step that loads it.
     pub code: &'a [u8],
 }
 

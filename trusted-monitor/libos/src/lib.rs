@@ -17,6 +17,7 @@ mod clock;
 mod context;
 mod descriptors;
 mod fs;
+mod function;
 mod loader;
 mod machine;
 mod memory;

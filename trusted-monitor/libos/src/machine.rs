@@ -24,6 +24,9 @@ pub trait Machine {
     /// Copies a part of the step's input to the program's memory.
     fn copy_input(&mut self, part: Range<usize>, address: u64);
 
+    /// The step's whole input, in memory that no later step changes.
+    fn keep_input(&mut self) -> &'static [u8];
+
     /// Writes `bytes` at `offset` in the log, and makes the log end there.
     fn log(&self, offset: usize, bytes: &[u8]);
 

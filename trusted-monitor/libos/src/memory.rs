@@ -11,7 +11,7 @@ use core::ops::Range;
 
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::trustlet::{Call, OBJECTS, READ, WRITE, ZEROS};
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Errno, Machine, PROGRAM_SPACE, Result};
@@ -45,6 +45,8 @@ pub struct Memory {
     regions: RangeMap<u64, Region>,
     /// From the heap's start to the program's break.
     heap: Range<u64>,
+    /// What a fork finds zeroed. Generators of random numbers keep their state there.
+    pub wiped_on_fork: RangeSet<u64>,
 }
 
 /// The whole pages from `address`, which must start one, that hold `len` bytes.
@@ -61,7 +63,7 @@ pub fn pages(address: u64, len: u64) -> Result<Range<u64>> {
 
 impl Memory {
     pub fn new(machine: Box<dyn Machine>) -> Self {
-        Self { machine, regions: RangeMap::new(), heap: 0..0 }
+        Self { machine, regions: RangeMap::new(), heap: 0..0, wiped_on_fork: RangeSet::new() }
     }
 
     /// The lowest free pages that hold `len` bytes.
@@ -102,6 +104,7 @@ impl Memory {
     pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
         if !range.is_empty() && !self.is_free(&range) {
             self.call(Call::Unmap, &range, [0, 0])?;
+            self.wiped_on_fork.remove(range.clone());
             self.regions.remove(range);
         }
         Ok(())
@@ -124,6 +127,16 @@ impl Memory {
         parts
             .filter(|(_, region)| region.origin != Origin::Copy)
             .try_for_each(|(part, _)| self.call(Call::Discard, &part, [0, 0]))
+    }
+
+    pub fn wipe_after_fork(&mut self) {
+        for range in self.wiped_on_fork.clone() {
+            // Writing keeps the mappings as they are, so the trustlet can still be reset in place.
+            match self.bytes_mut(range.start, range.end - range.start) {
+                Ok(bytes) => bytes.fill(0),
+                Err(_) => drop(self.discard(range)),
+            }
+        }
     }
 
     /// Maps all that the heap may ever be, so that raising the break needs no monitor call.
@@ -228,6 +241,7 @@ impl Memory {
     fn replace(&mut self, range: Range<u64>, region: Region, source: u64) -> Result<()> {
         if !range.is_empty() {
             self.call(Call::Map, &range, [region.permissions, source])?;
+            self.wiped_on_fork.remove(range.clone());
             self.regions.insert(range, region);
         }
         Ok(())

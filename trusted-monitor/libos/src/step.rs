@@ -10,6 +10,7 @@
 //! ```
 //!
 //! The call returns the input's length. An input that did not fit is fetched with `read`.
+//! In the step that loads a function, the shim's input is the name of the file with the handler.
 //!
 //! An `mmap` with the flag [`MAP_OBJECTS`] gives the address of the window that holds a call's data
 //! objects. `ftruncate` on the channel creates one of that length, after the last.
@@ -66,6 +67,9 @@ impl Process {
         let step = self.memory.machine.step();
         self.clock.begin(&step, self.memory.machine.ticks());
         self.random = ChaCha20Rng::from_seed(step.seed);
+        if self.pid != step.pid {
+            self.memory.wipe_after_fork();
+        }
         (self.pid, self.input_read, self.log.len) = (step.pid, 0, 0);
         step.kind
     }
@@ -95,10 +99,13 @@ impl Process {
         }
 
         let pid = self.pid;
-        let kind = self.begin_step() as u8;
-        let mut heading = Heading { kind, forked: self.pid != pid, seed: [0; 32] };
+        let kind = self.begin_step();
+        let mut heading = Heading { kind: kind as u8, forked: self.pid != pid, seed: [0; 32] };
         self.random.fill_bytes(&mut heading.seed);
         self.memory.write(inbox.address, &heading)?;
+        if kind == StepKind::Load {
+            return self.install_function(inbox.address + HEADING_LEN, inbox.len - HEADING_LEN);
+        }
         let len = self.memory.machine.step().input_len;
         if len <= inbox.len - HEADING_LEN {
             self.read_input(inbox.address + HEADING_LEN, len)?;

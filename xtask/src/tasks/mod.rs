@@ -1,6 +1,7 @@
 //! The command line, and the tasks that are a single step.
 
 mod clients;
+mod cpython;
 mod demo;
 mod hardware;
 mod kernel;
@@ -46,6 +47,11 @@ xflags::xflags! {
             /// Print one JSON object a line.
             optional --json
         }
+        /// Run CPython's regression suite natively and in trustlets, and compare them.
+        cmd cpython {
+            /// The suite's modules to run, such as test_os. The default is all of them.
+            repeated modules: String
+        }
         /// Run a command in the lab: `cargo xtask lab -- PROGRAM ARGUMENTS…`
         cmd lab {
             required program: OsString
@@ -68,6 +74,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Bench(request) => bench(&workspace, &request)?,
+        XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());
         }
@@ -76,7 +83,7 @@ pub fn run() -> Result<ExitCode> {
 }
 
 fn bench(workspace: &Workspace, request: &Bench) -> Result<()> {
-    setup::python()?;
+    setup::pip()?;
     if request.names.is_empty() || request.names.iter().any(|name| name == "virtio") {
         setup::ip()?;
         setup::lab()?;

@@ -16,6 +16,13 @@ pub fn python() -> Result<()> {
     require("python3", &["--version"], "python3")
 }
 
+/// Python, with what it takes to install packages.
+pub fn pip() -> Result<()> {
+    python()?;
+    require("python3", &["-m", "pip", "--version"], "python3-pip")?;
+    require("python3", &["-c", "import ensurepip"], "python3-venv")
+}
+
 pub fn ip() -> Result<()> {
     require("ip", &["-Version"], "iproute2")
 }
@@ -54,7 +61,7 @@ pub fn python_tools(workspace: &Workspace) -> Result<PathBuf> {
     if fs::read(&installed_pins).ok() == Some(fs::read(&pins)?) && tools.join("python").exists() {
         return Ok(tools);
     }
-    require("python3", &["-c", "import ensurepip"], "python3-venv")?;
+    pip()?;
     step::narrate("Installing ruff, mypy and sev-snp-measure in the cache", || {
         step::execute(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
         step::execute(Command::new(tools.join("pip")).args(["install", "-qr"]).arg(&pins))?;

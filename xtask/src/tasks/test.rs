@@ -13,10 +13,12 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
+/// These build zygote images or run large wheels, which would take the lab an hour.
+const NOT_IN_LAB: [&str; 2] = ["packages", "zygotes"];
 
 /// Installs the programs that tests run.
 pub fn set_up(workspace: &Workspace) -> Result<()> {
-    setup::python()?;
+    setup::pip()?;
     setup::require("curl", &["--version"], "curl")?;
     setup::require("test", &["-d", "/usr/share/zoneinfo/Asia"], "tzdata")?;
     setup::ip()?;
@@ -68,11 +70,12 @@ fn in_lab(workspace: &Workspace) -> Result<()> {
             let path = entry?.path();
             let is_test = path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists();
             let name = path.file_stem().and_then(|name| name.to_str());
-            if let Some(name) = name.filter(|name| is_test && !WITHOUT_KVM.contains(name)) {
+            let is_left_out = |name| WITHOUT_KVM.contains(&name) || NOT_IN_LAB.contains(&name);
+            if let Some(name) = name.filter(|name| is_test && !is_left_out(*name)) {
                 cargo.arg("--test").arg(name);
             }
         }
     }
-    eprintln!("Skipping every Python but the default: each would take minutes in the lab.");
+    eprintln!("Skipping `packages`, `zygotes` and every Python but the default: too slow here.");
     step::execute(cargo.args(["--", "--skip", "other_pythons"]))
 }

@@ -47,7 +47,7 @@ impl Mirror {
     /// Copies the file to a mapping of zeros at `addresses`. Its holes stay untouched.
     pub fn fill(&self, memory: &mut Memory, addresses: &Range<u64>) -> Result<()> {
         let offsets = self.offsets(addresses)?;
-        let pages = self.inode.contents()?.written_pages(&offsets);
+        let pages = self.inode.contents()?.filled_pages(&offsets);
         pages.into_iter().try_for_each(|page| self.refresh(memory, addresses, &(page..page + PAGE)))
     }
 

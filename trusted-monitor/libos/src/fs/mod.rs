@@ -82,19 +82,14 @@ pub struct FileSystem {
 impl FileSystem {
     pub fn new(tree: Tree<'static>) -> Option<Self> {
         let root = Node::Image(tree.root()?);
-        let mut files = Self {
+        Some(Self {
             tree,
             working_directory: root.clone(),
             root,
             umask: 0o022,
             mounts: Default::default(),
             last_number: (1 << 32).into(),
-        };
-        // So that a function can write to a relative path.
-        if let Ok(scratch) = files.resolve(&files.root, b"tmp", true) {
-            files.working_directory = scratch;
-        }
-        Some(files)
+        })
     }
 
     pub fn new_inode(&self, body: Body, permissions: u32, now: u64) -> Rc<Inode> {

@@ -23,7 +23,15 @@ const MAX_FILE_SIZE: u64 = i64::MAX as u64;
 #[derive(Default)]
 pub struct Contents {
     len: u64,
+    /// What those pages read as, followed by zeros.
+    original: &'static [u8],
     pages: BTreeMap<u64, Box<[u8; PAGE_SIZE]>>,
+}
+
+impl From<&'static [u8]> for Contents {
+    fn from(original: &'static [u8]) -> Self {
+        Self { len: original.len() as u64, original, pages: BTreeMap::new() }
+    }
 }
 
 impl Contents {
@@ -32,8 +40,11 @@ impl Contents {
     }
 
     /// The offsets of the pages among `offsets` that are not holes.
-    pub fn written_pages(&self, offsets: &Range<u64>) -> Vec<u64> {
-        let pages = self.pages.range(offsets.start / PAGE..).map(|(page, _)| page * PAGE);
+    pub fn filled_pages(&self, offsets: &Range<u64>) -> Vec<u64> {
+        let (first, originals) =
+            (offsets.start / PAGE, (self.original.len() as u64).div_ceil(PAGE));
+        let written = self.pages.range(first.max(originals)..).map(|(&page, _)| page);
+        let pages = (first..originals).chain(written).map(|page| page * PAGE);
         pages.take_while(|&offset| offset < offsets.end).collect()
     }
 
@@ -42,7 +53,7 @@ impl Contents {
         for (page, within, part) in pieces(offset, len) {
             match self.pages.get(&page) {
                 Some(bytes) => buffer[part.clone()].copy_from_slice(&bytes[within..][..part.len()]),
-                None => buffer[part].fill(0),
+                None => copy_padded(self.original, page * PAGE + within as u64, &mut buffer[part]),
             }
         }
         len
@@ -53,7 +64,11 @@ impl Contents {
             self.resize(self.len.max(offset.saturating_add(buffer.len() as u64)))?;
         }
         for (page, within, part) in pieces(offset, buffer.len()) {
-            let bytes = self.pages.entry(page).or_insert_with(|| Box::new([0; PAGE_SIZE]));
+            let bytes = self.pages.entry(page).or_insert_with(|| {
+                let mut bytes = Box::new([0; PAGE_SIZE]);
+                copy_padded(self.original, page * PAGE, &mut *bytes);
+                bytes
+            });
             bytes[within..][..part.len()].copy_from_slice(&buffer[part]);
         }
         Ok(buffer.len())
@@ -63,6 +78,7 @@ impl Contents {
         if len > MAX_FILE_SIZE {
             return Err(Errno::EFBIG);
         } else if len < self.len {
+            self.original = self.original.get(..len as usize).unwrap_or(self.original);
             self.pages.split_off(&len.div_ceil(PAGE));
             if let Some(last) = self.pages.get_mut(&(len / PAGE)) {
                 last[(len % PAGE) as usize..].fill(0);
@@ -71,6 +87,14 @@ impl Contents {
         self.len = len;
         Ok(())
     }
+}
+
+/// Fills `buffer` from `offset` in `source`, and with zeros past its end.
+fn copy_padded(source: &[u8], offset: u64, buffer: &mut [u8]) {
+    let rest = source.get(offset as usize..).unwrap_or_default();
+    let (copied, padding) = buffer.split_at_mut(rest.len().min(buffer.len()));
+    copied.copy_from_slice(&rest[..copied.len()]);
+    padding.fill(0);
 }
 
 /// Splits `len` bytes at `offset` into a page's number, an offset in it, and a part of the bytes.

@@ -88,8 +88,19 @@ impl Process {
     }
 
     pub(super) fn advise(&mut self, address: u64, len: u64, advice: u32) -> Result {
-        if len != 0 && matches!(advice, MADV_DONTNEED | MADV_FREE) {
-            self.memory.discard(pages(address, len)?)?;
+        match advice {
+            // Libraries try a wrong one, to learn whether the system really takes advice.
+            _ if advice > MADV_COLLAPSE => return Err(Errno::EINVAL),
+            _ if len == 0 => {}
+            MADV_DONTNEED | MADV_FREE => self.memory.discard(pages(address, len)?)?,
+            MADV_WIPEONFORK => {
+                let range = pages(address, len)?;
+                let region = self.memory.region(&range).filter(|it| it.origin == Origin::Zeros);
+                region.ok_or(Errno::EINVAL)?;
+                self.memory.wiped_on_fork.insert(range);
+            }
+            MADV_KEEPONFORK => self.memory.wiped_on_fork.remove(pages(address, len)?),
+            _ => {}
         }
         Ok(0)
     }

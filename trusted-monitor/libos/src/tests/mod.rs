@@ -68,6 +68,10 @@ impl Machine for Fake {
         self.bytes_mut(address, input.len()).copy_from_slice(&input);
     }
 
+    fn keep_input(&mut self) -> &'static [u8] {
+        self.outside.borrow().input.clone().leak()
+    }
+
     fn log(&self, offset: usize, bytes: &[u8]) {
         let log = &mut self.outside.borrow_mut().log;
         log.truncate(offset);
@@ -93,10 +97,9 @@ struct Program {
 impl Program {
     fn new() -> Self {
         let mut tree = Builder::default();
-        tree.add(b"/usr/hello", Entry::File(b"hello"));
         tree.add(b"/usr/link", Entry::Link(b"../usr/hello"));
         tree.add(b"/tmp", Entry::Empty(Kind::Scratch));
-        let contents = tree.finish(&["/usr/hello"], &[]).leak();
+        let contents = tree.with_files(&[("/usr/hello", b"hello")], &["/usr/hello"]).leak();
 
         let step = Step {
             kind: StepKind::Start,
@@ -116,6 +119,8 @@ impl Program {
         let fake = Fake { outside: outside.clone(), window: vec![0; WINDOW_SIZE] };
         let mut process = Process::new(Box::new(fake), contents);
         process.memory.map(MAPPINGS_START..MAPPINGS_START + ARGUMENTS_SIZE, Region::DATA).unwrap();
+        process.files.working_directory =
+            process.files.resolve(&process.files.root, b"tmp", true).unwrap();
         let context = Context::new(0x1000, MAPPINGS_START + ARGUMENTS_SIZE);
         Self { process, context, outside, next_argument: MAPPINGS_START }
     }

@@ -1,11 +1,13 @@
 //! The real [`Machine`]: monitor calls, and the regions that the monitor maps.
 
+use alloc::vec::Vec;
 use core::arch::asm;
 use core::arch::x86_64::_rdtsc;
 use core::ops::Range;
 use core::{ptr, slice};
 
 use hushfire_libos::{Machine, PROGRAM_SPACE};
+use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::tree::Header;
 use hushfire_protocol::trustlet::{
     CALL_INSTRUCTION, Call, IMAGE, LOG, MAX_DATA_SIZE, MAX_LOG_SIZE, OBJECTS, Outcome, REFUSED,
@@ -80,6 +82,23 @@ impl Machine for Trustlet {
         // SAFETY: the source is within the input's mapping, and the target is apart from it, in
         // the program's memory, which `&mut self` shows is not borrowed.
         unsafe { ptr::copy_nonoverlapping(from, program_memory(address, part.len()), part.len()) }
+    }
+
+    fn keep_input(&mut self) -> &'static [u8] {
+        const STRIDE: usize = 4 << 20;
+        let (start, len) = (size_of::<Step>(), MAX_DATA_SIZE.min(self.step().input_len as usize));
+        let mut kept = Vec::with_capacity(len);
+        for offset in (0..len).step_by(STRIDE) {
+            let (from, part) = (STEP as usize + start + offset, STRIDE.min(len - offset));
+            // SAFETY: these bytes are within the input's mapping, and nothing else runs.
+            kept.extend_from_slice(unsafe { slice::from_raw_parts(from as *const u8, part) });
+            // So that a large input is never in memory twice. The first page holds the step.
+            let done = (STEP as usize + PAGE_SIZE.max(offset))..(from + part) & !(PAGE_SIZE - 1);
+            if !done.is_empty() {
+                call(Call::Discard, [done.start as u64, done.len() as u64, 0, 0]);
+            }
+        }
+        kept.leak()
     }
 
     fn log(&self, offset: usize, bytes: &[u8]) {

@@ -1,0 +1,100 @@
+//! `hushfire zygote build`, and the options by which other commands choose an image.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use hushfire_client::zygote::{self, Progress, Source, Spec, Zygote};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::failure::Failure;
+use crate::terminal;
+
+/// Make zygote images: a CPython and its packages
+#[derive(Subcommand)]
+pub enum ZygoteCommand {
+    /// Build an image afresh, and print its digest
+    Build {
+        #[command(flatten)]
+        spec: SpecArgs,
+        /// Where to write it
+        #[arg(long, short, value_name = "FILE")]
+        output: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct SpecArgs {
+    /// Add the packages of a requirements file, with pip
+    #[arg(long, short, value_name = "FILE", group = "source")]
+    requirements: Option<PathBuf>,
+    /// Add the packages in a virtual environment or a directory
+    #[arg(long, value_name = "DIRECTORY", group = "source")]
+    packages: Option<PathBuf>,
+    /// Take CPython and all else from a container image: an OCI layout or archive
+    #[arg(long, value_name = "PATH", group = "source")]
+    oci: Option<PathBuf>,
+    /// The CPython to use [default: python3, or the virtual environment's]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Import these modules as the zygote starts, once for all its functions
+    #[arg(long = "import", value_name = "MODULES", value_delimiter = ',')]
+    imports: Vec<String>,
+}
+
+/// An image that is already built, or what to build one from.
+#[derive(Args)]
+pub struct ZygoteArgs {
+    /// Use this image, from `hushfire zygote build`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["source", "python", "imports"])]
+    zygote: Option<PathBuf>,
+    #[command(flatten)]
+    spec: SpecArgs,
+}
+
+impl ZygoteCommand {
+    pub fn execute(self) -> Result<(), Failure> {
+        let Self::Build { spec, output } = self;
+        let built = zygote::build(&spec.spec(), &output, progress_bar("building the zygote image"));
+        terminal::result(hex::encode(built.map_err(Failure::usage)?.digest).as_bytes())
+    }
+}
+
+impl SpecArgs {
+    fn spec(&self) -> Spec {
+        let source = (self.requirements.clone().map(Source::Requirements))
+            .or(self.packages.clone().map(Source::Directory))
+            .or(self.oci.clone().map(Source::Oci));
+        let (python, imports) = (self.python.clone(), self.imports.clone());
+        Spec { source: source.unwrap_or_default(), python, imports }
+    }
+}
+
+impl ZygoteArgs {
+    /// The image, which is built if the cache lacks it.
+    pub fn zygote(&self) -> Result<Zygote, Failure> {
+        let found = match &self.zygote {
+            Some(path) => Zygote::open(path),
+            None => {
+                zygote::for_spec(&self.spec.spec(), progress_bar("building the zygote image, once"))
+            }
+        };
+        found.map_err(Failure::usage)
+    }
+}
+
+/// Shows nothing until a build starts.
+fn progress_bar(announcement: &str) -> impl FnMut(Progress) {
+    let mut bar = None;
+    move |Progress { done, total }| {
+        if total == 0 {
+            return terminal::note(announcement);
+        }
+        let new_bar = || {
+            let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files");
+            ProgressBar::new(total)
+                .with_style(style.expect("the template is well-formed"))
+                .with_finish(ProgressFinish::AndClear)
+        };
+        bar.get_or_insert_with(new_bar).set_position(done);
+    }
+}

@@ -1,0 +1,154 @@
+//! Reads a function from a file, a folder or a zip.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use hushfire_protocol::tree::Kind;
+use hushfire_protocol::trust::{Function, TrustError};
+use hushfire_protocol::trustlet::MAX_DATA_SIZE;
+use zip::ZipArchive;
+
+use crate::files::{Content, FileError, Files, Plan, at, walk};
+use crate::rng;
+
+/// The handler is in the first of these that a folder has.
+const ENTRY_NAMES: [&str; 6] =
+    ["function.py", "lambda_function.py", "handler.py", "main.py", "app.py", "__main__.py"];
+/// What tools leave in a folder.
+const LEFT_OUT: [&str; 6] =
+    [".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store", "__MACOSX"];
+const ZIP_MAGIC: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
+const LIMIT: u64 = MAX_DATA_SIZE as u64;
+
+/// Why a path is not a function.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the function {path:?}: {cause}")]
+pub struct FunctionError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Zip(#[from] zip::result::ZipError),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error("it is larger than the {LIMIT} bytes that fit")]
+    TooLarge,
+    #[error("its entry {0:?} {1}")]
+    Entry(String, &'static str),
+    #[error("it has none of {}, nor just one Python file, at its top", ENTRY_NAMES.join(", "))]
+    NoEntry,
+}
+
+/// The function that callers know as `name`, from the Python file, folder or zip at `path`.
+pub fn read_function(name: &str, path: &Path) -> Result<Function, FunctionError> {
+    read(name, path).map_err(|cause| FunctionError { path: path.into(), cause })
+}
+
+fn read(name: &str, path: &Path) -> Result<Function, Cause> {
+    let files = if path.is_dir() {
+        folder(path)?
+    } else {
+        let file = File::open(path)?;
+        let bytes = read_within(file.metadata()?.len(), file, LIMIT)?;
+        if !ZIP_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
+            let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+            return Ok(Function::new(name, &file_name, &bytes, &mut rng())?);
+        }
+        without_wrapper(unzip(&bytes)?)
+    };
+    let plan = Plan::new(&files, &[entry(&files).ok_or(Cause::NoEntry)?], &[]);
+    if plan.size() > MAX_DATA_SIZE {
+        return Err(Cause::TooLarge);
+    }
+    let mut code = Vec::with_capacity(plan.size());
+    plan.write(&mut code)?;
+    Ok(Function::from_tree(name, code, &mut rng())?)
+}
+
+/// Reads a stream that may be longer than it `claims`.
+fn read_within(claims: u64, stream: impl Read, limit: u64) -> Result<Vec<u8>, Cause> {
+    if claims > limit {
+        return Err(Cause::TooLarge);
+    }
+    let mut bytes = Vec::with_capacity(claims as usize);
+    match stream.take(limit + 1).read_to_end(&mut bytes)? as u64 {
+        len if len > limit => Err(Cause::TooLarge),
+        _ => Ok(bytes),
+    }
+}
+
+fn is_left_out(name: &OsStr) -> bool {
+    LEFT_OUT.iter().any(|left_out| name == *left_out)
+}
+
+fn folder(root: &Path) -> Result<Files, Cause> {
+    let (mut files, mut room) = (Files::new(), LIMIT);
+    let is_environment = |path: &Path| path.join("pyvenv.cfg").exists();
+    for found in walk(root, |it| is_left_out(it.file_name()) || is_environment(it.path())) {
+        let found = found?;
+        room = room.checked_sub(found.content.file_len().unwrap_or(0)).ok_or(Cause::TooLarge)?;
+        files.insert(found.within, found.content);
+    }
+    Ok(files)
+}
+
+fn unzip(bytes: &[u8]) -> Result<Files, Cause> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes))?;
+    let (mut files, mut room) = (Files::new(), LIMIT);
+    for index in 0..archive.len() {
+        let entry = archive.by_index(index)?;
+        let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        let refuse = |why| Cause::Entry(name.clone(), why);
+        let path = entry.enclosed_name().ok_or_else(|| refuse("lies outside it"))?;
+        if path.iter().any(is_left_out) || path.file_name().is_none() {
+            continue;
+        }
+        let content = if entry.is_dir() {
+            Content::Empty(Kind::Directory)
+        } else if entry.is_symlink() {
+            return Err(refuse("is a symbolic link: zip the file that it points to"));
+        } else {
+            let bytes = read_within(entry.size(), entry, room).map_err(|cause| match cause {
+                Cause::Io(error) => at(&path)(error).into(),
+                other => other,
+            })?;
+            room -= bytes.len() as u64;
+            Content::Bytes(bytes.into())
+        };
+        files.insert(path, content);
+    }
+    Ok(files)
+}
+
+/// Zipping a folder, and not its contents, puts everything in one directory.
+fn without_wrapper(files: Files) -> Files {
+    let first = files.keys().next().and_then(|path| path.iter().next()).map(PathBuf::from);
+    let wraps = |top: &PathBuf| {
+        files
+            .iter()
+            .all(|(path, it)| path.starts_with(top) && (path != top || it.file_len().is_none()))
+    };
+    let Some(wrapper) = first.filter(wraps) else { return files };
+    let inside = files.into_iter().filter(|(path, _)| *path != wrapper);
+    inside.map(|(path, content)| (path.iter().skip(1).collect(), content)).collect()
+}
+
+/// The name of the file that has the handler.
+fn entry(files: &Files) -> Option<&str> {
+    let sources = files.iter().filter(|(_, content)| content.file_len().is_some());
+    let names = sources.filter_map(|(path, _)| path.to_str());
+    let names: Vec<_> = names.filter(|it| !it.contains('/') && it.ends_with(".py")).collect();
+    match names[..] {
+        [only] => Some(only),
+        _ => ENTRY_NAMES.into_iter().find(|name| names.contains(name)),
+    }
+}

@@ -1,0 +1,98 @@
+//! Adds an interpreter's executable, its loader, and the host's shared libraries that it may load.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use elf::abi::{DT_NEEDED, PT_INTERP, SHT_DYNAMIC};
+use elf::endian::LittleEndian;
+use elf::{ElfBytes, ElfStream};
+
+use super::ZygoteError;
+use super::cache::Stamp;
+use super::draft::{Draft, Use};
+use super::interpreter::output_of;
+use crate::files::{Content, at};
+
+/// glibc loads it by name when a thread exits, so no file lists it.
+const UNWINDER: &str = "libgcc_s.so.1";
+
+/// `extensions` is the host's directory of the standard library's extension modules.
+pub fn add(draft: &mut Draft, extensions: &Path) -> Result<(), ZygoteError> {
+    let executable = draft.interpreter.executable.clone();
+    let mut wanted = vec![(draft.program.clone(), executable.clone(), Use::Linked)];
+    if let Some(loader) = loader_of(&fs::read(&executable).map_err(at(&executable))?) {
+        let mut command = Command::new(&loader);
+        command.arg(&executable).current_dir(extensions);
+        // Unlike `--list`, this goes on past a missing library, which only fails one module.
+        command.env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_PRELOAD", to_preload(draft));
+        let listing = output_of(&mut command)?
+            .map_err(|reason| ZygoteError::Failed { path: loader.clone(), reason })?;
+        let listing = String::from_utf8_lossy(&listing);
+        for (name, path) in listing.lines().filter_map(listed).filter(|(_, path)| *path != loader) {
+            wanted.push((Path::new("/usr/lib").join(name), path.into(), Use::Linked));
+        }
+        wanted.push((loader.clone(), loader, Use::AtStart));
+    }
+    for (guest, host, usage) in wanted {
+        draft.stamps.push(Stamp::of(&host));
+        draft.add(guest, Content::of_file(&host)?, usage);
+    }
+    Ok(())
+}
+
+/// The standard library's extension modules, and what the packages need but do not bring.
+fn to_preload(draft: &Draft) -> OsString {
+    let mut preload = OsString::from(UNWINDER);
+    let (mut needed, mut brought) = (BTreeSet::new(), BTreeSet::new());
+    let extensions = draft.library.join("lib-dynload");
+    for (guest, content) in &draft.files {
+        let (Some(name), Content::Disk { path, .. }) = (guest.file_name(), content) else {
+            continue;
+        };
+        if !name.as_bytes().split(|&byte| byte == b'.').skip(1).any(|part| part == b"so") {
+            continue;
+        }
+        if guest.starts_with(&extensions) {
+            // A relative name, because LD_PRELOAD cannot hold a directory with a space in its name.
+            preload.extend([" ./".as_ref(), name]);
+        } else {
+            brought.insert(name.to_owned());
+            needed.extend(needed_by(path).into_iter().flatten());
+        }
+    }
+    // Only what the loader finds by name. A path could put any file of the host in a public image.
+    let is_name = |it: &&OsString| !it.as_bytes().iter().any(|byte| b"/: ".contains(byte));
+    for name in needed.difference(&brought).filter(is_name) {
+        preload.extend([" ".as_ref(), name.as_os_str()]);
+    }
+    preload
+}
+
+/// The libraries that the file at `path` is linked to, if it is a shared object.
+fn needed_by(path: &Path) -> Option<Vec<OsString>> {
+    let mut elf = ElfStream::<LittleEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+    let entries = elf.dynamic().ok()??.into_iter().filter(|entry| entry.d_tag == DT_NEEDED);
+    let offsets: Vec<_> = entries.map(|entry| entry.d_val() as usize).collect();
+    let dynamic = elf.section_headers().iter().find(|section| section.sh_type == SHT_DYNAMIC)?;
+    let strings = *elf.section_headers().get(dynamic.sh_link as usize)?;
+    let strings = elf.section_data_as_strtab(&strings).ok()?;
+    offsets.into_iter().map(|offset| strings.get(offset).ok().map(OsString::from)).collect()
+}
+
+/// Reads `NAME => PATH (ADDRESS)` or `PATH (ADDRESS)`, where the path is absolute.
+fn listed(line: &str) -> Option<(&OsStr, &Path)> {
+    let (library, _address) = line.trim_start().rsplit_once(" (0x")?;
+    let (name, path) = library.split_once(" => ").unwrap_or((library, library));
+    Some((Path::new(name).file_name()?, Path::new(path))).filter(|(_, path)| path.is_absolute())
+}
+
+/// The dynamic loader, unless the executable is static.
+fn loader_of(executable: &[u8]) -> Option<PathBuf> {
+    let elf = ElfBytes::<LittleEndian>::minimal_parse(executable).ok()?;
+    let segment = elf.segments()?.iter().find(|segment| segment.p_type == PT_INTERP)?;
+    Some(OsStr::from_bytes(elf.segment_data(&segment).ok()?.strip_suffix(&[0])?).into())
+}

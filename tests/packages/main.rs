@@ -1,0 +1,74 @@
+//! Real wheels in a trustlet, unmodified. The first run downloads them and a model to the cache.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use common::{Deployed, boot, hushfire, succeeds, text};
+use hushfire_client::Status;
+use hushfire_client::zygote::{self, Source, Spec, Zygote};
+use serde_json::{Value, json};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const MODEL: &str = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main";
+
+static ZYGOTE: LazyLock<Zygote> = LazyLock::new(|| {
+    let source = Source::Requirements(Path::new(ROOT).join("tests/packages/requirements.txt"));
+    let spec = Spec { source, python: None, imports: vec!["numpy.random".into()] };
+    zygote::for_spec(&spec, |_| {}).unwrap_or_else(|error| panic!("{error}"))
+});
+
+#[test]
+fn each_package_works_and_misses_no_system_call() {
+    let mut checks = Deployed::with_zygote(boot(), include_str!("checks.py"), &ZYGOTE);
+    for check in ["numpy", "pandas", "scikit_learn", "pillow", "jinja2", "igraph", "cryptography"] {
+        let reply = checks.call(&format!("{check:?}"));
+        let (output, log) = (text(reply.output()), text(reply.log()));
+        assert_eq!((reply.status(), &*log), (Status::Succeeded, ""), "{check}: {output}\n{log}");
+    }
+}
+
+#[test]
+fn calls_share_the_numbers_of_seeded_generators_only() {
+    Deployed::with_zygote(boot(), include_str!("generators.py"), &ZYGOTE).check_generators();
+}
+
+fn downloaded(file: &str) -> PathBuf {
+    let path = hushfire_host::cache_directory().unwrap().join("all-MiniLM-L6-v2").join(file);
+    if !path.exists() {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let partial = tempfile::NamedTempFile::new_in(path.parent().unwrap()).unwrap();
+        let url = format!("{MODEL}/{file}");
+        succeeds(Command::new("curl").args(["-sSfL", &url, "-o"]).arg(partial.path()));
+        partial.persist(&path).unwrap();
+    }
+    path
+}
+
+#[test]
+fn the_example_embeds_text_with_onnxruntime() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = Path::new(ROOT).join("examples/embed/function.py");
+    for file in [source, downloaded("onnx/model.onnx"), downloaded("tokenizer.json")] {
+        symlink(&file, folder.path().join(file.file_name().unwrap())).unwrap();
+    }
+    let texts = ["The patient has a fever.", "Her temperature is high.", "Stocks fell on Monday."];
+    let mut run = hushfire(["run", "--simulate", "--timeout", "300", "--input"]);
+    run.arg(json!({ "texts": texts }).to_string()).arg(folder.path());
+    let result: Value =
+        serde_json::from_str(&succeeds(run.arg("--zygote").arg(&ZYGOTE.path))).unwrap();
+
+    let [fever, temperature, stocks]: [Vec<f64>; 3] =
+        serde_json::from_value(result["embeddings"].clone()).unwrap();
+    let likeness = |other: &[f64]| fever.iter().zip(other).map(|(a, b)| a * b).sum::<f64>();
+    assert_eq!(fever.len(), 384);
+    // What the same function gives natively.
+    for (other, native) in [(&fever, 1.0), (&temperature, 0.4481), (&stocks, -0.0818)] {
+        assert!((likeness(other) - native).abs() < 1e-3, "{} is not {native}", likeness(other));
+    }
+}

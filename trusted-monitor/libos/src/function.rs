@@ -1,0 +1,61 @@
+//! Puts a function's files in its folder.
+//!
+//! They become scratch files that start as the bytes in the function's tree. So nothing is copied
+//! until it is written, and a function can add files beside its own.
+
+use alloc::rc::Rc;
+use alloc::vec;
+use core::cell::RefCell;
+use core::ffi::CStr;
+
+use hushfire_protocol::tree::{Kind, Tree};
+
+use crate::fs::{Body, Inode, Node};
+use crate::{Errno, Process, Result};
+
+/// A scratch directory in the image.
+const FOLDER: &[u8] = b"/function";
+
+impl Process {
+    /// Unpacks the step's input, and makes the folder the working directory. Writes the name of the
+    /// file with the handler to the `room` at `address`, and returns its length.
+    pub(crate) fn install_function(&mut self, address: u64, room: u64) -> Result {
+        let code = self.memory.machine.keep_input();
+        self.input_read = code.len();
+        let installed = Tree::open(code).ok_or(Errno::EINVAL).and_then(|tree| {
+            let folder = self.files.resolve(&self.files.root, FOLDER, true)?;
+            self.unpack(&tree, folder.scratch()?.clone())?;
+            self.files.working_directory = folder;
+            CStr::from_bytes_until_nul(tree.arguments()).map_err(|_| Errno::EINVAL)
+        });
+        let Some(name) = installed.ok().map(CStr::to_bytes).filter(|it| it.len() as u64 <= room)
+        else {
+            self.exit("the function's files are not a well-formed tree");
+        };
+        self.memory.write(address, name)?;
+        Ok(name.len() as u64)
+    }
+
+    fn unpack(&self, tree: &Tree<'static>, folder: Rc<Inode>) -> Result<()> {
+        let now = self.clock.unix();
+        let mut unlisted = vec![(tree.root().ok_or(Errno::EINVAL)?, folder)];
+        while let Some((source, directory)) = unlisted.pop() {
+            for node in (0..).map_while(|index| tree.child(source, index)) {
+                let body = match node.kind {
+                    Kind::File => Body::File(RefCell::new(tree.data(node).into())),
+                    // Children come after their parent, which rules out a loop.
+                    Kind::Directory if node.id > source.id => {
+                        Body::directory(Node::Scratch(directory.clone()))
+                    }
+                    _ => return Err(Errno::EINVAL),
+                };
+                let inode = self.files.new_inode(body, 0o755, now);
+                directory.attach(node.name, inode.clone(), now)?;
+                if node.kind == Kind::Directory {
+                    unlisted.push((node, inode));
+                }
+            }
+        }
+        Ok(())
+    }
+}
