@@ -28,6 +28,7 @@ def pandas() -> None:
 
 def scikit_learn() -> None:
     from sklearn import cluster, datasets, ensemble, linear_model, metrics, model_selection
+    from threadpoolctl import threadpool_info
 
     flowers, species = datasets.load_iris(return_X_y=True)
     for model in (
@@ -39,6 +40,7 @@ def scikit_learn() -> None:
         assert model_selection.cross_val_score(model, flowers, species, n_jobs=-1).mean() > 0.9
     groups = cluster.KMeans(3, n_init=3, random_state=0).fit_predict(flowers)
     assert metrics.adjusted_rand_score(species, groups) > 0.7
+    assert {pool["user_api"] for pool in threadpool_info()} == {"blas", "openmp"}
 
 
 def pillow() -> None:

@@ -18,7 +18,7 @@ pub const SHIM_MODULES: [(&str, &str); 1] = [(
 const SHIM_NAME: &str = "_hushfire.py";
 
 /// What programs expect of a system. None of it comes from the host.
-const SYSTEM_NODES: [(&str, Kind); 7] = [
+const SYSTEM_NODES: [(&str, Kind); 8] = [
     ("/function", Kind::Scratch),
     ("/tmp", Kind::Scratch),
     ("/dev/shm", Kind::Scratch),
@@ -26,6 +26,7 @@ const SYSTEM_NODES: [(&str, Kind); 7] = [
     ("/dev/zero", Kind::Zero),
     ("/dev/random", Kind::Random),
     ("/dev/urandom", Kind::Random),
+    ("/proc/self/maps", Kind::Mappings),
 ];
 const SYSTEM_FILES: [(&str, &str); 8] = [
     ("/etc/passwd", "function:x:1000:1000::/tmp:/bin/false\n"),

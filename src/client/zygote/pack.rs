@@ -17,10 +17,12 @@ use crate::files::{Plan, at};
 /// Unbuffered (`-u`), so that what was printed before a crash reaches the log.
 const OPTIONS: [&str; 5] = ["-I", "-S", "-B", "-u", "-Xutf8"];
 /// These hide a draft's variables of the same names.
-const ENVIRONMENT: [&str; 4] = [
+const ENVIRONMENT: [&str; 5] = [
     "HOME=/tmp",
     "USER=function",
     "TZ=UTC0",
+    // Unless this is below the number of CPUs, scikit-learn tries to run `lscpu`, and warns.
+    "LOKY_MAX_CPU_COUNT=0",
     // Mapping and unmapping cost a monitor call each, so malloc keeps to one heap and holds on.
     "GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=0x1000000:\
      glibc.malloc.trim_threshold=0x1000000",

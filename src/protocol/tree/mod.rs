@@ -72,6 +72,8 @@ pub enum Kind {
     Zero,
     /// A device that reads as random bytes.
     Random,
+    /// A file that lists the process's mappings.
+    Mappings,
 }
 
 /// A file tree. A malformed one has nodes missing, and causes no panic.
@@ -160,7 +162,8 @@ impl<'a> Tree<'a> {
         }
     }
 
-    fn node(&self, id: u64) -> Option<Node<'a>> {
+    /// The node with this number.
+    pub fn node(&self, id: u64) -> Option<Node<'a>> {
         let record = self.records.get(id as usize)?;
         let kind = Kind::try_read_from_bytes(&[record.kind]).ok()?;
         Some(Node { id: id as u32, kind, name: self.text(record.name), record })

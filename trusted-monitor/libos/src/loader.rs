@@ -7,6 +7,7 @@ use elf::ElfBytes;
 use elf::abi::{ET_DYN, PF_R, PF_W, PF_X, PT_INTERP, PT_LOAD};
 use elf::endian::LittleEndian;
 use elf::segment::ProgramHeader;
+use hushfire_protocol::tree;
 use hushfire_protocol::trustlet::{EXECUTE, READ, WRITE};
 use linux_raw_sys::auxvec::*;
 use rand_core::Rng;
@@ -64,7 +65,7 @@ impl Process {
         };
         for segment in loads() {
             elf.segment_data(&segment).map_err(|_| Errno::ENOEXEC)?;
-            self.map_segment(&segment, bias, file.offset())?;
+            self.map_segment(&segment, bias, file)?;
         }
         let interpreter = segments.iter().find(|segment| segment.p_type == PT_INTERP);
         let interpreter =
@@ -79,7 +80,12 @@ impl Process {
         })
     }
 
-    fn map_segment(&mut self, segment: &ProgramHeader, bias: u64, file_offset: u64) -> Result<()> {
+    fn map_segment(
+        &mut self,
+        segment: &ProgramHeader,
+        bias: u64,
+        file: tree::Node<'_>,
+    ) -> Result<()> {
         let lead = segment.p_vaddr % PAGE;
         if segment.p_offset % PAGE != lead || segment.p_filesz > segment.p_memsz {
             return Err(Errno::ENOEXEC);
@@ -88,8 +94,8 @@ impl Process {
         let range = pages(start, segment.p_memsz.saturating_add(lead))?;
         let permissions = [(PF_R, READ), (PF_W, WRITE), (PF_X, EXECUTE)]
             .map(|(flag, permission)| if segment.p_flags & flag != 0 { permission } else { 0 });
-        let (offset, len) = (file_offset + segment.p_offset - lead, lead + segment.p_filesz);
-        self.memory.map_image(range, permissions.iter().sum(), offset, len)?;
+        let (offset, len) = (segment.p_offset - lead, lead + segment.p_filesz);
+        self.memory.map_image(range, permissions.iter().sum(), file, offset, len)?;
         if segment.p_memsz > segment.p_filesz {
             // The zeroed data starts inside the last page that comes from the file.
             self.memory.bytes_mut(start + len, len.next_multiple_of(PAGE) - len)?.fill(0);

@@ -9,8 +9,8 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::trustlet::{Call, OBJECTS, READ, WRITE, ZEROS};
+use hushfire_protocol::{PAGE_SIZE, tree};
 use rangemap::{RangeMap, RangeSet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -25,7 +25,11 @@ const GUARD_SIZE: u64 = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Zeros,
-    Image,
+    /// The image's node with this number. The bias is an address less the offset that it shows.
+    Image {
+        file: u32,
+        bias: u64,
+    },
     /// Zeros to the monitor, but filled from a scratch file since.
     Copy,
 }
@@ -77,6 +81,10 @@ impl Memory {
         !self.regions.overlaps(range)
     }
 
+    pub fn regions(&self) -> impl Iterator<Item = (&Range<u64>, &Region)> {
+        self.regions.iter()
+    }
+
     /// The region that holds all of `range`.
     pub fn region(&self, range: &Range<u64>) -> Option<Region> {
         let (whole, region) = self.regions.get_key_value(&range.start)?;
@@ -88,16 +96,18 @@ impl Memory {
         self.replace(range, region, ZEROS)
     }
 
-    /// Maps `range` to the `len` bytes at `offset` in the image, and to zeros past their last page.
+    /// Maps `range` to the `len` bytes at `offset` in `file`, and to zeros past their last page.
     pub fn map_image(
         &mut self,
         range: Range<u64>,
         permissions: u64,
+        file: tree::Node<'_>,
         offset: u64,
         len: u64,
     ) -> Result<()> {
         let split = range.end.min(range.start + len.next_multiple_of(PAGE));
-        self.replace(range.start..split, Region { permissions, origin: Origin::Image }, offset)?;
+        let origin = Origin::Image { file: file.id, bias: range.start.wrapping_sub(offset) };
+        self.replace(range.start..split, Region { permissions, origin }, file.offset() + offset)?;
         self.map(split..range.end, Region { permissions, origin: Origin::Zeros })
     }
 

@@ -33,6 +33,7 @@ impl Node {
             Self::Image(node) => match node.kind {
                 Kind::Directory | Kind::Scratch => S_IFDIR | 0o555,
                 Kind::File => S_IFREG | 0o555,
+                Kind::Mappings => S_IFREG | 0o444,
                 Kind::Link => S_IFLNK | 0o777,
                 Kind::Null | Kind::Zero | Kind::Random => S_IFCHR | 0o666,
             },
@@ -187,10 +188,15 @@ impl FileSystem {
         }
     }
 
-    /// The absolute path of a directory.
-    pub fn path_of(&self, directory: &Node) -> Result<Vec<u8>> {
-        let (mut path, mut at) = (Vec::new(), directory.clone());
+    /// The absolute path of a directory, or of any node of the image.
+    pub fn path_of(&self, node: &Node) -> Result<Vec<u8>> {
+        let (mut path, mut at) = (Vec::new(), node.clone());
         while at.number() != self.root.number() {
+            if let Node::Image(node) = at {
+                path = [b"/", node.name, &path].concat();
+                at = Node::Image(self.tree.parent(node).ok_or(Errno::ENOENT)?);
+                continue;
+            }
             let parent = self.child(&at, b"..")?.ok_or(Errno::ENOENT)?;
             self.list(&parent, |name, child| {
                 if child.number() == at.number() {

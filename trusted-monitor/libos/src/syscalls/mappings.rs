@@ -1,5 +1,7 @@
 //! `mmap` and its family. Linux's `PROT_` bits are the monitor's permissions.
 
+use alloc::format;
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use hushfire_protocol::tree::Kind;
@@ -49,7 +51,7 @@ impl Process {
         match node {
             Some(Node::Image(file)) if file.kind == Kind::File => {
                 let len = (self.files.tree.data(file).len() as u64).saturating_sub(offset);
-                self.memory.map_image(range, permissions, file.offset() + offset, len)?;
+                self.memory.map_image(range, permissions, file, offset, len)?;
             }
             Some(Node::Scratch(inode)) => {
                 let (bias, writable) = (start.wrapping_sub(offset), permissions & WRITE != 0);
@@ -72,6 +74,28 @@ impl Process {
         self.mirrors.save(&self.memory, &mirror.inode, &WHOLE_FILE)?;
         self.memory.map(range.clone(), Region { origin: Origin::Copy, ..Region::DATA })?;
         mirror.fill(&mut self.memory, &range)
+    }
+
+    /// The text of `/proc/self/maps`. Only the image's files are named there.
+    pub(super) fn list_mappings(&self) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        for (Range { start, end }, region) in self.memory.regions() {
+            let [read, write, execute] = [(PERMISSIONS, 'r'), (WRITE, 'w'), (EXECUTE, 'x')]
+                .map(|(bits, letter)| if region.permissions & bits != 0 { letter } else { '-' });
+            let (offset, file) = match region.origin {
+                Origin::Image { file, bias } => {
+                    (start.wrapping_sub(bias), self.files.tree.node(file.into()).map(Node::Image))
+                }
+                Origin::Zeros | Origin::Copy => (0, None),
+            };
+            let inode = file.as_ref().map_or(0, Node::number);
+            let line = format!(
+                "{start:08x}-{end:08x} {read}{write}{execute}p {offset:08x} 00:00 {inode} "
+            );
+            let path = file.map(|file| self.files.path_of(&file)).transpose()?;
+            text.extend([line.as_bytes(), &path.unwrap_or_default(), b"\n"].concat());
+        }
+        Ok(text)
     }
 
     pub(super) fn unmap(&mut self, address: u64, len: u64) -> Result {

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use hushfire_protocol::tree::Kind;
 use linux_raw_sys::general::*;
 use zerocopy::IntoBytes;
 
@@ -74,10 +75,20 @@ impl Process {
                 if has(O_TRUNC) && node.is(S_IFREG) {
                     self.resize(node, 0)?;
                 }
-                node.clone()
+                self.snapshot_of(node)?
             }
         };
         self.descriptors.open(node.into(), if has(O_PATH) { flags & !O_ACCMODE } else { flags })
+    }
+
+    /// A file that describes the process is made as it is opened. Any other is itself.
+    fn snapshot_of(&self, node: &Node) -> Result<Node> {
+        if !matches!(node, Node::Image(it) if it.kind == Kind::Mappings) {
+            return Ok(node.clone());
+        }
+        let inode = self.files.new_inode(Body::file(), node.mode(), self.clock.unix());
+        inode.contents()?.write(0, &self.list_mappings()?)?;
+        Ok(Node::Scratch(inode))
     }
 
     pub(super) fn open_anonymous(&mut self, flags: u32) -> Result {
