@@ -1,12 +1,11 @@
 //! The memory that an idle session takes.
 
-use std::fs;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hushfire_client::{Session, Vm};
 
 use crate::report::{Row, Unit};
 use crate::sample::Summary;
+use crate::sizes::resident;
 use crate::workload::Workload;
 
 const SESSIONS: usize = 10_000;
@@ -15,7 +14,8 @@ const REMEMBER: &str = "seen = []\ndef handler(event):\n seen.append(event)\n re
 pub fn density() -> Result<Row> {
     let (mut vm, caller) = Workload::of_sources(&[("remember", REMEMBER)], Vec::new())?.deploy(1024)?;
     caller.call(&mut vm, "remember", "0")?;
-    let before = resident(&vm)?;
+    // The monitor zeroes all RAM that it takes and gives none back, so this counts its peak.
+    let before = resident(vm.pid())?;
     let mut sessions = Vec::new();
     for number in 0..SESSIONS {
         let mut session = caller.open_session(&mut vm, "remember")?;
@@ -25,7 +25,7 @@ pub fn density() -> Result<Row> {
     for (number, session) in sessions.iter_mut().enumerate() {
         expect(session, &mut vm, "null", number)?;
     }
-    let ours = Summary::exactly((resident(&vm)? - before) / SESSIONS);
+    let ours = Summary::exactly((resident(vm.pid())? - before) / SESSIONS);
     let peer = Some(Summary::exactly(60_000));
     Ok(Row { case: None, unit: Unit::Bytes, ours, peer, peer_name: "HACHER, as published" })
 }
@@ -35,11 +35,4 @@ fn expect(session: &mut Session, vm: &mut Vm, input: &str, first_input: usize) -
     let output = String::from_utf8_lossy(reply.output());
     ensure!(output == first_input.to_string(), "session {first_input} answered `{output}`");
     Ok(())
-}
-
-/// The monitor zeroes all RAM that it takes and gives none back, so this counts its peak.
-fn resident(vm: &Vm) -> Result<usize> {
-    let status = fs::read_to_string(format!("/proc/{}/status", vm.pid()))?;
-    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(value.context("the VMM has no resident size")?.trim().parse::<usize>()? << 10)
 }

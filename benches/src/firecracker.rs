@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -15,13 +15,21 @@ use crate::sample::timed;
 
 /// What the guest writes to its console. No UTF-8 holds it, so none of Firecracker's logs do.
 pub const GREETING: u8 = 0xFF;
-const CODE: [u8; 10] = [
+const GREET: [u8; 7] = [
     0x66, 0xBA, 0xF8, 0x03, // mov dx, 0x3F8
     0xB0, GREETING, // mov al, GREETING
     0xEE,     // out dx, al
-    0xF4,     // hlt
+];
+const RESET: [u8; 4] = [
+    0xB0, 0xFE, // mov al, the keyboard controller's reset command
+    0xE6, 0x64, // out 0x64, al
+];
+const HALT: [u8; 3] = [
+    0xF4, // hlt
     0xEB, 0xFD, // jmp to the hlt
 ];
+/// The fastest way in.
+const FLAGS: [&str; 3] = ["--no-api", "--config-file", "config.json"];
 const LOAD_ADDRESS: u64 = 16 << 20;
 
 /// A `firecracker` program, ready to boot that guest.
@@ -43,10 +51,9 @@ impl PlainVm {
 
     fn new(program: PathBuf, memory_mib: u32) -> Result<Self> {
         let files = tempfile::tempdir()?;
-        let kernel = files.path().join("kernel");
-        fs::write(&kernel, guest(&CODE))?;
+        fs::write(files.path().join("kernel"), guest(&[&GREET[..], &HALT].concat()))?;
         let config = json!({
-            "boot-source": { "kernel_image_path": kernel },
+            "boot-source": { "kernel_image_path": "kernel" },
             "drives": [],
             "machine-config": { "vcpu_count": 1, "mem_size_mib": memory_mib },
         });
@@ -55,12 +62,42 @@ impl PlainVm {
     }
 
     pub fn time_to_first_instruction(&self) -> Result<Duration> {
-        self.boot(|_, time| Ok(time))
+        self.boot(self.command(), |_, time| Ok(time))
+    }
+
+    /// The same, from `exec` of the `jailer` beside the program, which needs root.
+    pub fn time_through_jailer(&self) -> Result<Duration> {
+        // Beside the program, so that each side copies within one file system.
+        let base = tempfile::tempdir_in(self.program.parent().unwrap_or(&self.program))?;
+        let root = base.path().join("firecracker/vm/root");
+        fs::create_dir_all(&root)?;
+        for name in ["kernel", "config.json"] {
+            fs::copy(self.files.path().join(name), root.join(name))?;
+        }
+        let mut jailer = Command::new(self.program.with_file_name("jailer"));
+        jailer.args(["--id", "vm", "--uid", "65534", "--gid", "65534", "--exec-file"]);
+        jailer.arg(&self.program).arg("--chroot-base-dir").arg(base.path()).arg("--").args(FLAGS);
+        self.boot(jailer, |_, time| Ok(time))
+    }
+
+    /// From the guest's last console byte until the process is reaped.
+    pub fn time_to_exit(&self) -> Result<Duration> {
+        self.boot(self.command(), |child, _| {
+            let (status, time) = timed(|| Ok(child.wait()?))?;
+            ensure!(status.success(), "{:?} ended with {status}", self.program);
+            Ok(time)
+        })
+    }
+
+    /// The same VM, with a guest that resets the machine and does not halt.
+    pub fn resetting(self) -> Result<Self> {
+        fs::write(self.files.path().join("kernel"), guest(&[&GREET[..], &RESET, &HALT].concat()))?;
+        Ok(self)
     }
 
     /// The bytes that are resident once the guest has halted, its RAM aside.
     pub fn memory_overhead(&self) -> Result<usize> {
-        let maps = self.boot(|pid, _| Ok(fs::read_to_string(format!("/proc/{pid}/smaps"))?))?;
+        let maps = self.boot(self.command(), |child, _| Ok(fs::read_to_string(format!("/proc/{}/smaps", child.id()))?))?;
         let values = |key| maps.lines().filter_map(move |line| line.strip_prefix(key));
         let bytes = |key| {
             let kibibytes =
@@ -82,11 +119,15 @@ impl PlainVm {
         Ok(overhead)
     }
 
-    /// Boots by the fastest way in, a configuration file and no API, and looks at the process.
-    fn boot<T>(&self, look: impl FnOnce(u32, Duration) -> Result<T>) -> Result<T> {
-        let program = self.program.display();
+    fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(["--no-api", "--config-file"]).arg(self.files.path().join("config.json"));
+        command.args(FLAGS).current_dir(&self.files);
+        command
+    }
+
+    /// Looks at the process once its guest has started.
+    fn boot<T>(&self, mut command: Command, look: impl FnOnce(&mut Child, Duration) -> Result<T>) -> Result<T> {
+        let program = self.program.display();
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         let mut said = Vec::new();
         let (mut child, time) = timed(|| {
@@ -95,7 +136,7 @@ impl PlainVm {
             BufReader::new(console).read_until(GREETING, &mut said)?;
             Ok(child)
         })?;
-        let seen = look(child.id(), time);
+        let seen = look(&mut child, time);
         child.kill()?;
         child.wait()?;
         let log = String::from_utf8_lossy(&said);

@@ -5,18 +5,24 @@ mod chain;
 mod density;
 mod firecracker;
 mod fork_server;
+mod linux;
+mod paper;
 mod peer;
 mod report;
 mod restore;
 mod sample;
 mod sizes;
 mod starts;
+mod verify;
 mod virtio;
 mod wheels;
 mod workload;
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
@@ -34,6 +40,12 @@ struct Arguments {
     /// Print one JSON object a line.
     #[arg(long)]
     json: bool,
+    /// Run the SEVeriFast paper's experiments instead, and write them to this directory.
+    #[arg(long, value_name = "DIRECTORY", conflicts_with_all = ["names", "json"])]
+    paper: Option<PathBuf>,
+    /// How many boots each point of those experiments has.
+    #[arg(long, default_value = "5", requires = "paper")]
+    boots: NonZeroUsize,
     /// This is the lab, and the caller has printed the heading.
     #[arg(long, hide = true)]
     in_lab: bool,
@@ -43,9 +55,14 @@ struct Arguments {
 enum Benchmark {
     VmmStart,
     VmmMemory,
+    JailerStart,
+    VmmExit,
     SnapshotRestore,
     VerifierSize,
     RootOfTrust,
+    Verify,
+    LinuxBoot,
+    Firmware,
     MonitorBoot,
     Cold,
     NumpyCold,
@@ -63,9 +80,14 @@ impl Benchmark {
         Ok(match self {
             Self::VmmStart => vec![starts::vmm_start()?],
             Self::VmmMemory => vec![sizes::vmm_memory()?],
+            Self::JailerStart => vec![starts::jailer_start()?],
+            Self::VmmExit => vec![starts::vmm_exit()?],
             Self::SnapshotRestore => vec![restore::snapshot_restore()?],
             Self::VerifierSize => vec![sizes::verifier()],
             Self::RootOfTrust => vec![sizes::root_of_trust()?],
+            Self::Verify => vec![verify::verify()?],
+            Self::LinuxBoot => vec![linux::linux_boot()?],
+            Self::Firmware => vec![linux::firmware()?],
             Self::MonitorBoot => vec![starts::monitor_boot(256)?, starts::monitor_boot(16 << 10)?],
             Self::Cold => vec![starts::cold()?],
             Self::NumpyCold => vec![wheels::numpy_cold()?],
@@ -80,7 +102,7 @@ impl Benchmark {
     }
 
     fn needs_lab(self) -> bool {
-        matches!(self, Self::Virtio)
+        matches!(self, Self::Virtio) || matches!(self, Self::LinuxBoot | Self::Firmware) && linux::is_simulated()
     }
 }
 
@@ -90,7 +112,12 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(Arguments { names, json, in_lab }: &Arguments) -> Result<()> {
+fn run(Arguments { names, json, paper, boots, in_lab }: &Arguments) -> Result<()> {
+    match paper {
+        Some(_) if linux::is_simulated() && !in_lab => return again_in_lab(env::args_os().skip(1)),
+        Some(directory) => return paper::run(directory, boots.get()),
+        None => {}
+    }
     let mut out = io::stdout();
     if !json && !in_lab {
         writeln!(out, "{}", report::heading())?;
@@ -99,14 +126,18 @@ fn run(Arguments { names, json, in_lab }: &Arguments) -> Result<()> {
         let name = benchmark.to_possible_value().expect("no benchmark is hidden");
         let name = name.get_name();
         if benchmark.needs_lab() && !in_lab {
-            let mut this = Command::new(env::current_exe()?);
-            this.args([name, "--in-lab"]).args(json.then_some("--json"));
-            ensure!(Lab::set_up()?.run(&this)? == 0, "{name} failed in the lab");
+            again_in_lab([name].into_iter().chain(json.then_some("--json")))?;
             continue;
         }
         for row in benchmark.run().map_err(|error| error.context(name.to_owned()))? {
             writeln!(out, "{}", if *json { row.json(name).to_string() } else { row.text(name) })?;
         }
     }
+    Ok(())
+}
+
+fn again_in_lab(arguments: impl Iterator<Item: AsRef<OsStr>>) -> Result<()> {
+    let mut this = Command::new(env::current_exe()?);
+    ensure!(Lab::set_up()?.run(this.args(arguments).arg("--in-lab"))? == 0, "it failed in the lab");
     Ok(())
 }

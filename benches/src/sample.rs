@@ -23,14 +23,15 @@ impl Summary {
         Self { median: mean(|it| it.median), p99: mean(|it| it.p99) }
     }
 
-    /// In milliseconds, by nearest rank. There has to be a sample.
     fn of(mut samples: Vec<Duration>) -> Self {
-        samples.sort();
-        let percentile = |percent: usize| {
-            samples[(samples.len() * percent).div_ceil(100) - 1].as_nanos() as f64 / 1e6
-        };
-        Self { median: percentile(50), p99: percentile(99) }
+        Self { median: percentile(&mut samples, 50), p99: percentile(&mut samples, 99) }
     }
+}
+
+/// In milliseconds, by nearest rank. There has to be a sample.
+pub fn percentile(samples: &mut [Duration], percent: usize) -> f64 {
+    samples.sort();
+    samples[(samples.len() * percent).div_ceil(100) - 1].as_nanos() as f64 / 1e6
 }
 
 /// How many turns each side has, after one to warm up, and how many samples it takes in each.

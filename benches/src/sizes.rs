@@ -1,6 +1,8 @@
 //! Sizes: what passes through the AMD-SP, and the VMM's own memory.
 
-use anyhow::Result;
+use std::fs;
+
+use anyhow::{Context, Result};
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_sev::{LaunchPlan, LaunchSpec};
 
@@ -31,4 +33,11 @@ pub fn vmm_memory() -> Result<Row> {
     let ours = Summary::exactly(PlainVm::ours(256)?.memory_overhead()?);
     let peer = stock.as_ref().map(PlainVm::memory_overhead).transpose()?.map(Summary::exactly);
     Ok(Row { case: None, unit: Unit::Bytes, ours, peer, peer_name: peer_name(&stock) })
+}
+
+/// The bytes of a process that are in memory.
+pub fn resident(pid: u32) -> Result<usize> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    Ok(value.context("the VMM has no resident size")?.trim().parse::<usize>()? << 10)
 }

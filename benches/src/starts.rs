@@ -16,11 +16,24 @@ use crate::workload::{self, Event, FUNCTION_FILE, Workload};
 const SCHEDULE: Schedule = Schedule { turns: 100, samples: 1 };
 
 pub fn vmm_start() -> Result<Row> {
-    let (ours, stock) = (PlainVm::ours(256)?, PlainVm::stock(256)?);
-    let summaries = SCHEDULE.run(
-        || ours.time_to_first_instruction(),
-        stock.as_ref().map(|stock| || stock.time_to_first_instruction()),
-    )?;
+    beside_stock(Ok, PlainVm::time_to_first_instruction)
+}
+
+pub fn jailer_start() -> Result<Row> {
+    beside_stock(Ok, PlainVm::time_through_jailer)
+}
+
+pub fn vmm_exit() -> Result<Row> {
+    beside_stock(PlainVm::resetting, PlainVm::time_to_exit)
+}
+
+fn beside_stock(
+    prepare: fn(PlainVm) -> Result<PlainVm>,
+    time: fn(&PlainVm) -> Result<Duration>,
+) -> Result<Row> {
+    let ours = prepare(PlainVm::ours(256)?)?;
+    let stock = PlainVm::stock(256)?.map(prepare).transpose()?;
+    let summaries = SCHEDULE.run(|| time(&ours), stock.as_ref().map(|stock| || time(stock)))?;
     Ok(Row { unit: Unit::Milliseconds, ..Row::timing(summaries, peer_name(&stock)) })
 }
 

@@ -1,5 +1,6 @@
 //! The command line, and the tasks that are a single step.
 
+mod bench;
 mod clients;
 mod cpython;
 mod demo;
@@ -47,6 +48,11 @@ xflags::xflags! {
             /// Print one JSON object a line.
             optional --json
         }
+        /// Reproduce the SEVeriFast paper's experiments, as tables, JSON and plots in target/paper.
+        cmd paper {
+            /// How many boots each point has. The default is 5.
+            optional --boots count: String
+        }
         /// Run CPython's regression suite natively and in trustlets, and compare them.
         cmd cpython {
             /// The suite's modules to run, such as test_os. The default is all of them.
@@ -73,25 +79,12 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
-        XtaskCmd::Bench(request) => bench(&workspace, &request)?,
+        XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,
+        XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,
         XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn bench(workspace: &Workspace, request: &Bench) -> Result<()> {
-    setup::pip()?;
-    if request.names.is_empty() || request.names.iter().any(|name| name == "virtio") {
-        setup::ip()?;
-        setup::lab()?;
-        kernel::run(workspace)?;
-    }
-    let mut build =
-        workspace.cargo("build --release --package hushfire --package hushfire-benches");
-    step::command("Building Hushfire and its benchmarks", &mut build)?;
-    let mut benches = Command::new(workspace.release_binary("hushfire-benches"));
-    step::execute(benches.args(&request.names).args(request.json.then_some("--json")))
 }
