@@ -12,7 +12,8 @@ const SESSIONS: usize = 10_000;
 const REMEMBER: &str = "seen = []\ndef handler(event):\n seen.append(event)\n return seen[0]";
 
 pub fn density() -> Result<Row> {
-    let (mut vm, caller) = Workload::of_sources(&[("remember", REMEMBER)], Vec::new())?.deploy(1024)?;
+    let (mut vm, caller) =
+        Workload::of_sources(&[("remember", REMEMBER)], Vec::new())?.deploy(1024)?;
     caller.call(&mut vm, "remember", "0")?;
     // The monitor zeroes all RAM that it takes and gives none back, so this counts its peak.
     let before = resident(vm.pid())?;

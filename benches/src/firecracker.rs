@@ -97,7 +97,9 @@ impl PlainVm {
 
     /// The bytes that are resident once the guest has halted, its RAM aside.
     pub fn memory_overhead(&self) -> Result<usize> {
-        let maps = self.boot(self.command(), |child, _| Ok(fs::read_to_string(format!("/proc/{}/smaps", child.id()))?))?;
+        let maps = self.boot(self.command(), |child, _| {
+            Ok(fs::read_to_string(format!("/proc/{}/smaps", child.id()))?)
+        })?;
         let values = |key| maps.lines().filter_map(move |line| line.strip_prefix(key));
         let bytes = |key| {
             let kibibytes =
@@ -126,7 +128,11 @@ impl PlainVm {
     }
 
     /// Looks at the process once its guest has started.
-    fn boot<T>(&self, mut command: Command, look: impl FnOnce(&mut Child, Duration) -> Result<T>) -> Result<T> {
+    fn boot<T>(
+        &self,
+        mut command: Command,
+        look: impl FnOnce(&mut Child, Duration) -> Result<T>,
+    ) -> Result<T> {
         let program = self.program.display();
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         let mut said = Vec::new();

@@ -102,7 +102,8 @@ impl Benchmark {
     }
 
     fn needs_lab(self) -> bool {
-        matches!(self, Self::Virtio) || matches!(self, Self::LinuxBoot | Self::Firmware) && linux::is_simulated()
+        matches!(self, Self::Virtio)
+            || matches!(self, Self::LinuxBoot | Self::Firmware) && linux::is_simulated()
     }
 }
 

@@ -76,7 +76,7 @@ fn a_failed_create_spares_the_older_snapshot_and_the_record_of_dirty_pages() {
     require_kvm!();
     // SAFETY: The call takes no pointer. It moves only this thread and the processes it starts.
     if unsafe { libc::unshare(libc::CLONE_NEWNS) } != 0 {
-        return skip(&format!("cannot make a namespace: {}", std::io::Error::last_os_error()));
+        return skip(format!("cannot make a namespace: {}", std::io::Error::last_os_error()));
     }
     let files = Directory::new();
     let run = |line: &str| {

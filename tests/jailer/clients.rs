@@ -38,7 +38,7 @@ fn start(base: &Base, name: &str, program: &str) -> Jail {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("clients").join(program);
     assert!(program.exists(), "{program:?} is missing: run `cargo xtask clients`");
     fs::copy(guest::part("vmlinux"), base.0.join("vmlinux")).unwrap();
-    fs::write(base.0.join("initrd"), guest::initrd(&format!("mmds={MMDS_ADDRESS}{SCRIPT}")))
+    fs::write(base.0.join("initrd"), guest::initrd(&format!("mmds={MMDS_ADDRESS}{SCRIPT}"), []))
         .unwrap();
     fs::write(base.0.join("disk"), [0; 4096]).unwrap();
     chown(base.0.join("disk"), Some(UID), Some(GID)).unwrap();

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::boot::assert_says;
-use crate::devices::{PATIENCE, assert_echoes, drive, noise, run, start};
-use crate::guest::{self, require_linux};
-use crate::harness::{Directory, enter_network_with_tap, eventually, skip};
 use crate::common::platform;
+use crate::devices::{assert_echoes, drive, noise, start};
+use crate::guest::{self, require_linux};
+use crate::harness::{Directory, PATIENCE, enter_network_with_tap, eventually, shell, skip};
 
 /// Asks for a report and a key, through Linux's driver.
 const ATTEST: &str = "
@@ -116,9 +116,9 @@ fn debians_kernel_attests_and_reads_a_drive() {
 fn a_vmlinux_uses_drives_a_tap_and_vsock_through_the_default_bounce_buffers() {
     require_linux!();
     if let Err(why) = enter_network_with_tap() {
-        return skip(&format!("cannot make a network namespace with a tap: {why}"));
+        return skip(format!("cannot make a network namespace with a tap: {why}"));
     }
-    run("ip address add 10.0.0.1/24 dev tap0; ip link set tap0 up");
+    shell("ip address add 10.0.0.1/24 dev tap0; ip link set tap0 up");
     let script = "
         dmesg | grep 'IO TLB: mapped'
         dd if=/dev/vda of=/dev/vdb bs=256k iflag=direct conv=fsync
@@ -148,11 +148,11 @@ fn a_vmlinux_uses_drives_a_tap_and_vsock_through_the_default_bounce_buffers() {
     client.ask("PATCH /vm", r#"{"state": "Resumed"}"#).assert_done();
 
     let (stream, _) = eventually("the guest's vsock", || vsock.accept().ok());
-    stream.set_read_timeout(PATIENCE).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
     assert_echoes(&stream, &stream);
     drop(stream);
     let (stream, _) = eventually("the guest's TCP", || tcp.accept().ok());
-    stream.set_read_timeout(PATIENCE).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
     assert_echoes(&stream, &stream);
     drop(stream);
     vmm.await_output("done\n");

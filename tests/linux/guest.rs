@@ -51,7 +51,8 @@ pub fn config() -> Value {
 pub fn confidential_config() -> Value {
     let mut config = config();
     config["boot-source"]["boot_args"] = json!(format!("{BOOT_ARGS} swiotlb=2048"));
-    config["sev-config"] = json!({"snp": true, "simulate": crate::common::platform::is_simulated()});
+    config["sev-config"] =
+        json!({"snp": true, "simulate": crate::common::platform::is_simulated()});
     config
 }
 

@@ -91,7 +91,7 @@ fn a_guest_goes_on_from_a_file_from_a_diff_and_from_a_handler() {
     require_linux!();
     // SAFETY: The call takes no pointer. It moves only this thread and the processes it starts.
     if unsafe { libc::unshare(libc::CLONE_NEWNET) } != 0 {
-        return skip(&format!("cannot make a namespace: {}", io::Error::last_os_error()));
+        return skip(format!("cannot make a namespace: {}", io::Error::last_os_error()));
     }
     run("ip tuntap add tap0 mode tap; ip address add 10.0.0.1/24 dev tap0; ip link set tap0 up");
     let listener = TcpListener::bind("10.0.0.1:7").unwrap();

@@ -94,7 +94,8 @@ fn initrds(boots: usize) -> Result<Figure> {
         let mut command = Command::new(program);
         command.arg(flags).stdin(File::open(initrd())?).stdout(File::create(&packed)?);
         ensure!(command.status()?.success(), "{program} failed");
-        figure.add(with_size(name, packed.path())?, stages(&part("bzImage"), packed.path(), boots)?);
+        figure
+            .add(with_size(name, packed.path())?, stages(&part("bzImage"), packed.path(), boots)?);
     }
     Ok(figure)
 }

@@ -9,7 +9,7 @@ fn a_listed_function_reaches_the_monitor_unseen() {
     assert!(!contains(&message, SOURCE) && !contains(&message, b"echo"));
 
     let function = gate.open_function(&mut message).unwrap();
-    let tree = crate::tree::Tree::open(opened.code).unwrap();
+    let tree = crate::tree::Tree::open(function.code).unwrap();
     assert_eq!(tree.data(tree.find(tree.root().unwrap(), b"echo.py").unwrap()), SOURCE);
     assert_eq!(function.target, provider.deployment.target("echo").unwrap());
     assert_eq!(function.unix_nanos, 1_000);
