@@ -11,6 +11,8 @@ pub const VMPCK0_OFFSET: usize = 0x20;
 pub const REPORT_SIZE: usize = 1184;
 /// The type of a [`ReportRequest`]. A response's type and sequence number are its request's plus 1.
 pub const REPORT_REQUEST: u8 = 5;
+/// The type of a [`KeyRequest`].
+pub const KEY_REQUEST: u8 = 3;
 
 const AES_256_GCM: u8 = 1;
 const HEADER_SIZE: usize = size_of::<Header>();
@@ -41,6 +43,45 @@ pub struct ReportResponse {
     pub reserved: [u8; 24],
     /// The signed report.
     pub report: [u8; REPORT_SIZE],
+}
+
+/// Asks for a derived key.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct KeyRequest {
+    /// 0 for the chip's key, 1 for the VM's root key.
+    pub root: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// What the key depends on, beside the privilege level and the host data.
+    pub fields: u64,
+    /// The privilege level that may ask for it.
+    pub vmpl: u32,
+    /// The guest's security version.
+    pub guest_svn: u32,
+    /// The firmware's versions. Older firmware refuses.
+    pub tcb: u64,
+}
+
+impl KeyRequest {
+    /// In `fields`: the guest policy.
+    pub const POLICY: u64 = 1;
+    /// In `fields`: the launch digest.
+    pub const MEASUREMENT: u64 = 1 << 3;
+    /// In `fields`: [`KeyRequest::tcb`].
+    pub const TCB: u64 = 1 << 5;
+}
+
+/// Answers a [`KeyRequest`].
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct KeyResponse {
+    /// Zero on success.
+    pub status: u32,
+    /// Zero.
+    pub reserved: [u8; 28],
+    /// The key.
+    pub key: [u8; 32],
 }
 
 /// What precedes the ciphertext.

@@ -1,8 +1,8 @@
 //! Every format that guest and host share, defined once.
 //!
 //! In the order a VM meets them: [`layout`] and [`manifest`] to boot; [`ghcb`], [`cpuid`] and
-//! `guest_message` to speak SEV-SNP; [`mailbox`] between host and monitor; [`trustlet`] between
-//! monitor and library OS.
+//! `guest_message` to speak SEV-SNP; [`mailbox`] and [`errand`] between host and monitor;
+//! [`trustlet`] between monitor and library OS.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -10,6 +10,7 @@
 extern crate alloc;
 
 pub mod cpuid;
+pub mod errand;
 pub mod ghcb;
 #[cfg(feature = "trust")]
 pub mod guest_message;

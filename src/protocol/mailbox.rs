@@ -7,8 +7,8 @@
 //! monitor                              host
 //! Reply (empty, once it has booted) →
 //!                                   ←  a request: operation, length, first chunk
-//! NeedChunk, NeedBlocks or Wait     →
-//!                                   ←  that chunk, those blocks, or nothing
+//! NeedChunk, NeedBlocks, Errand, Wait →
+//!                                   ←  that chunk, those blocks, its answer, or nothing
 //! Reply, one for each chunk         →
 //!                                   ←  after the last chunk, the next request
 //! ```
@@ -39,7 +39,7 @@ pub const MAX_MESSAGE_SIZE: usize =
 pub enum Operation {
     /// Nothing → the monitor's keys and the report that binds them.
     Attest = 1,
-    /// A deployment with its sealed key → nothing.
+    /// A deployment with its sealed key → nothing, or if it is persistent, its key for the host to keep.
     Deploy,
     /// A zygote image's index → nothing, once the runtime in it has started.
     LoadZygote,
@@ -57,6 +57,10 @@ pub enum Operation {
     Withdraw,
     /// The number of vCPUs, in one byte → nothing. Each may then be run, and boots as the first did.
     PrepareVcpus,
+    /// What a `Deploy` gave, in this boot or an earlier one → nothing.
+    Restore,
+    /// Nothing → nothing. Ends the sessions that have been idle since the last such request.
+    ExpireSessions,
 }
 
 /// What the host leaves in the mailbox, at [`layout::INCOMING`](crate::layout::INCOMING).
@@ -67,7 +71,7 @@ pub struct Incoming {
     pub operation: u32,
     /// Nonzero once the request is past its deadline. It only chooses the words of an abort.
     pub expired: u32,
-    /// With a request, its whole length. After `NeedBlocks`, how many bytes the host found.
+    /// With a request, its whole length. After `NeedBlocks` or `Errand`, that of the answer.
     pub len: u64,
     /// With a request, the rate of the time-stamp counter in kHz.
     pub tsc_khz: u64,
@@ -87,6 +91,8 @@ pub enum Reason {
     NeedBlocks,
     /// The function sleeps for `len` nanoseconds. The host may return sooner.
     Wait,
+    /// The data is an [errand](crate::errand) of `len` bytes.
+    Errand,
 }
 
 /// What the monitor leaves in the mailbox, at [`layout::OUTGOING`](crate::layout::OUTGOING).

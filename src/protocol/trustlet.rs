@@ -22,6 +22,11 @@ pub const MAX_DATA_SIZE: usize = 256 << 20;
 /// The most bytes in a step's log.
 pub const MAX_LOG_SIZE: usize = 4 << 20;
 
+/// The bytes in a stored file's reference. The last four are the file's length, big-endian.
+pub const REFERENCE_SIZE: usize = 36;
+/// The most bytes in an endpoint's `host:port`.
+pub const MAX_ENDPOINT_SIZE: usize = 260;
+
 /// The addresses that a trustlet may map.
 pub const USER_SPACE: Range<u64> = 0x1_0000..0x7f00_0000_0000;
 /// Where a call's data objects lie, one after the other, each from a multiple of [`OBJECT_GRAIN`].
@@ -49,11 +54,11 @@ pub const IMAGE: u64 = LIBOS + (1 << 40);
 
 /// A monitor call: `ud2`, then two bytes that tell it from a compiler's trap.
 ///
-/// RAX holds a [`Call`], and RDI, RSI, RDX and RCX its arguments. RAX returns zero or [`REFUSED`].
-/// Every other register keeps its value.
+/// RAX holds a [`Call`], and RDI, RSI, RDX and RCX its arguments. RAX returns [`REFUSED`], or
+/// else zero unless the call says otherwise. Every other register keeps its value.
 pub const CALL_INSTRUCTION: [u8; 4] = [0x0f, 0x0b, b'h', b'f'];
 /// The result of a call whose arguments are wrong. It never depends on what the host does.
-pub const REFUSED: u64 = 1;
+pub const REFUSED: u64 = u64::MAX;
 
 /// The pages can be read. As on Linux, the other two permissions imply it.
 pub const READ: u64 = 1;
@@ -83,6 +88,25 @@ pub enum Call {
     Finish,
     /// `(len)`: maps a new, writable object of zeros after the last. Only a call may.
     Create,
+    /// `(reference, _, address, len)`: writes the stored file that the [`REFERENCE_SIZE`] bytes at
+    /// `reference` stand for. Refused if the function may not read the store, or `len` is wrong.
+    Fetch,
+    /// `(reference, _, address, len)`: stores these bytes, and writes their reference.
+    Store,
+    /// `(index, _, address, len)`: writes a `host:port` that the function may reach, and returns
+    /// its length. Refused past the last.
+    Endpoint,
+    /// `(connection, index)`: connects to that endpoint. Only a call in a session may.
+    ///
+    /// This and the next three are the [errands](crate::errand::Verb) of their names. Each returns
+    /// the host's number in the upper half of RAX, and the length of its data in the lower.
+    Connect,
+    /// `(connection, _, address, len)`
+    Send,
+    /// `(connections, nanoseconds, address, len)`
+    Receive,
+    /// `(connection)`
+    Close,
 }
 
 /// How a trustlet says that a step ended.

@@ -198,6 +198,13 @@ class Function:
         return serialise(result)
 
 
+def offer_storage(name: str) -> object:
+    """Answers `from . import storage`, unless the function has such a module of its own."""
+    if name != "storage" or {"storage", "storage.py"} & {*posix.listdir(FOLDER)}:
+        raise AttributeError(f"module {MODULE_NAME!r} has no attribute {name!r}")
+    return __import__("hushfire_store")
+
+
 def load(file_name: str) -> Function:
     path = f"{FOLDER}/{file_name}"
     with open(path, "rb", buffering=0) as file:
@@ -210,6 +217,7 @@ def load(file_name: str) -> Function:
     module.__spec__ = type(sys.__spec__)(MODULE_NAME, None, origin=path)
     module.__path__ = module.__spec__.submodule_search_locations = [FOLDER]
     module.__file__, module.__package__ = path, MODULE_NAME
+    module.__getattr__ = offer_storage  # type: ignore[method-assign]
     if len(posix.listdir(FOLDER)) > 1:
         sys.path.insert(0, FOLDER)
     sys.argv = [path]

@@ -11,14 +11,14 @@ use crate::files::{Content, Files};
 
 pub const SHIM: &str = include_str!("../../../trusted-monitor/shims/python.py");
 /// What the shim adds to the standard library.
-pub const SHIM_MODULES: [(&str, &str); 1] = [(
-    "_hushfire_generators.py",
-    include_str!("../../../trusted-monitor/shims/_hushfire_generators.py"),
-)];
+pub const SHIM_MODULES: [(&str, &str); 2] = [
+    ("_hushfire_generators.py", include_str!("../../../trusted-monitor/shims/_hushfire_generators.py")),
+    ("hushfire_store.py", include_str!("../../../trusted-monitor/shims/hushfire_store.py")),
+];
 const SHIM_NAME: &str = "_hushfire.py";
 
 /// What programs expect of a system. None of it comes from the host.
-const SYSTEM_NODES: [(&str, Kind); 8] = [
+const SYSTEM_NODES: [(&str, Kind); 9] = [
     ("/function", Kind::Scratch),
     ("/tmp", Kind::Scratch),
     ("/dev/shm", Kind::Scratch),
@@ -26,12 +26,12 @@ const SYSTEM_NODES: [(&str, Kind); 8] = [
     ("/dev/zero", Kind::Zero),
     ("/dev/random", Kind::Random),
     ("/dev/urandom", Kind::Random),
+    ("/etc/hosts", Kind::Hosts),
     ("/proc/self/maps", Kind::Mappings),
 ];
-const SYSTEM_FILES: [(&str, &str); 8] = [
+const SYSTEM_FILES: [(&str, &str); 7] = [
     ("/etc/passwd", "function:x:1000:1000::/tmp:/bin/false\n"),
     ("/etc/group", "function:x:1000:\n"),
-    ("/etc/hosts", "127.0.0.1 localhost trustlet\n::1 localhost\n"),
     ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"),
     ("/proc/cpuinfo", "processor\t: 0\nphysical id\t: 0\ncore id\t\t: 0\napicid\t\t: 0\n\n"),
     ("/sys/devices/system/cpu/online", "0\n"),

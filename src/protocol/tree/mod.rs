@@ -74,6 +74,8 @@ pub enum Kind {
     Random,
     /// A file that lists the process's mappings.
     Mappings,
+    /// A file that gives an address to each host that the process may reach.
+    Hosts,
 }
 
 /// A file tree. A malformed one has nodes missing, and causes no panic.

@@ -5,22 +5,17 @@ use alloc::vec::Vec;
 use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-use zeroize::{Zeroize, Zeroizing};
+use zeroize::Zeroizing;
 
-use super::envelope::{self, Envelope, PrivateKey, Receiver};
-use super::keys::Secret;
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
 use super::{
-    Chain, Deployment, FunctionKey, Monitor, MonitorKeys, ProgressKey, ProviderKey, Result,
-    TrustError,
+    Chain, Deployment, FunctionKey, Monitor, ProviderKey, Reach, Result, TrustError, envelope,
 };
 use crate::Digest;
 
 /// The most bytes in a signed deployment.
 pub const MAX_DEPLOYMENT_SIZE: usize = 32 << 10;
-/// More than the header and the sealed key add to it.
-const SEALING_OVERHEAD: usize = 256;
 
 impl Format for Deployment {
     const LABEL: &'static str = "deployment";
@@ -49,7 +44,7 @@ impl Deployment {
         if self.provider_key != key.public() {
             return Err(TrustError::WrongKey("provider's key"));
         }
-        let bytes = signed::sign(&self, &key.signing);
+        let bytes = signed::sign(&self, &key.signing());
         wire::within(MAX_DEPLOYMENT_SIZE, Self::LABEL, bytes.len())?;
         Ok(SignedDeployment::new(self, bytes))
     }
@@ -64,9 +59,9 @@ pub struct SignedDeployment {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
-    deployment: Vec<u8>,
-    enc: [u8; 32],
+pub(super) struct Header {
+    pub deployment: Vec<u8>,
+    pub enc: [u8; 32],
 }
 
 impl Format for Header {
@@ -84,6 +79,11 @@ impl SignedDeployment {
             signed::verify(bytes, |it: &Deployment| signed::verifying_key(&it.provider_key))?;
         policy.check_consistency()?;
         Ok(Self::new(policy, bytes.to_vec()))
+    }
+
+    /// Reads the one in a message from [`SignedDeployment::seal`], which needs no key.
+    pub fn within(message: &[u8]) -> Result<Self> {
+        Self::parse(&wire::decode_prefix::<Header>(message)?.0.deployment)
     }
 
     /// The bytes that [`SignedDeployment::parse`] reads.
@@ -110,6 +110,13 @@ impl SignedDeployment {
     pub fn target(&self, name: &str) -> Result<Target> {
         let listing = self.policy.function(name)?;
         Ok(Target { deployment: self.hash, zygote: listing.zygote, function: listing.digest })
+    }
+
+    /// What the function `target` may reach.
+    pub fn reach(&self, target: &Target) -> &Reach {
+        // A function's digest covers its name.
+        let listing = self.policy.functions.iter().find(|it| it.digest == target.function);
+        listing.map_or(Reach::NOTHING, |it| &it.reach)
     }
 
     /// The chain that it lists under `name`.
@@ -145,45 +152,5 @@ impl SignedDeployment {
         let (enc, mut sender) = envelope::sender::<Header>(&monitor.keys.sealing, &self.hash, rng)?;
         let header = Header { deployment: self.bytes.clone(), enc };
         envelope::seal(&header, &[&Zeroizing::new(wire::encode(key))], &mut sender)
-    }
-}
-
-/// A deployment and its keys, as a monitor holds them.
-pub struct Held {
-    /// The deployment.
-    pub signed: SignedDeployment,
-    private: PrivateKey,
-    progress: Secret,
-}
-
-impl Held {
-    /// The other end of [`SignedDeployment::seal`].
-    pub(super) fn open(message: &mut [u8], keys: &MonitorKeys) -> Result<Self> {
-        wire::within(MAX_DEPLOYMENT_SIZE + SEALING_OVERHEAD, Header::LABEL, message.len())?;
-        let (header, envelope) = Envelope::split::<Header>(message)?;
-        let signed = SignedDeployment::parse(&header.deployment)?;
-        signed.policy.check_realm("monitor", keys.public.realm)?;
-
-        let mut receiver = envelope::receiver::<Header>(&keys.sealing, &signed.hash, &header.enc)?;
-        let plaintext = envelope.open(&mut receiver)?;
-        let key = wire::decode::<FunctionKey>(plaintext);
-        plaintext.zeroize();
-        let key = key?;
-        signed.policy.check_realm(FunctionKey::LABEL, key.realm)?;
-        let (private, public) = key.pair();
-        if public != signed.policy.function_key {
-            return Err(TrustError::WrongKey(FunctionKey::LABEL));
-        }
-        Ok(Self { signed, private, progress: key.derive("progress secret") })
-    }
-
-    /// What opens a message with header `H` that is sealed to the function key.
-    pub(super) fn receiver<H: Format>(&self, enc: &[u8; 32]) -> Result<Receiver> {
-        envelope::receiver::<H>(&self.private, &self.signed.hash, enc)
-    }
-
-    /// What carries `chain` to another monitor that holds this deployment.
-    pub fn progress_key(&self, chain: Target) -> ProgressKey<'_> {
-        ProgressKey { secret: &self.progress, chain }
     }
 }

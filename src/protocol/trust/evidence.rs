@@ -86,7 +86,8 @@ impl Evidence {
         wire::encode(self)
     }
 
-    pub(super) fn report_hash(&self) -> Digest {
+    /// What receipts and handshakes name the monitor by.
+    pub fn report_hash(&self) -> Digest {
         Sha256::digest(&self.report).into()
     }
 }

@@ -10,7 +10,7 @@ use super::envelope::{self, Envelope};
 use super::gate::Deployments;
 use super::keys::random;
 use super::wire::{self, Format};
-use super::{Listing, Result, SignedDeployment, Target, TrustError};
+use super::{Listing, ProviderKey, Reach, Result, SignedDeployment, Target, TrustError};
 use crate::Digest;
 use crate::tree::Builder;
 use crate::trustlet::MAX_DATA_SIZE;
@@ -74,10 +74,20 @@ impl Function {
         Ok(Self { name: name.into(), salt: random(rng), code })
     }
 
+    /// What callers know it as.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Takes its salt from `key`, so that the same code in `deployment` has the same digest again.
+    pub fn salt_with(&mut self, key: &ProviderKey, deployment: &str) {
+        self.salt = *key.derive("function salt", &(deployment, &self.name));
+    }
+
     /// Its entry in a deployment that runs it on `zygote`.
     pub fn listing(&self, zygote: Digest) -> Listing {
         let digest = self.preamble().digest(&self.code);
-        Listing { name: self.name.clone(), digest, zygote, callable: true }
+        Listing { name: self.name.clone(), digest, zygote, callable: true, reach: Reach::default() }
     }
 
     /// The message that gives it to any monitor that holds `deployment`.

@@ -5,6 +5,7 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem;
 
 use rand_core::CryptoRng;
 use spin::Mutex;
@@ -12,7 +13,7 @@ use spin::Mutex;
 use super::call::Channel;
 use super::envelope::OneTimeKey;
 use super::{
-    Call, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Receipt, Result, Session,
+    Call, ChipKey, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Receipt, Result, Session,
     SessionId, Status, Ticket, TrustError, signed,
 };
 use crate::Digest;
@@ -49,21 +50,30 @@ impl<State> Gate<State> {
     }
 
     /// Takes a deployment and its function key. Taking one again changes nothing.
-    pub fn deploy(&self, message: &mut [u8]) -> Result<()> {
-        let new = Arc::new(Held::open(message, &self.keys)?);
+    pub fn deploy(&self, message: &mut [u8]) -> Result<Arc<Held>> {
+        self.hold(Held::open(message, &self.keys)?)
+    }
+
+    /// Takes back a deployment that the host has kept.
+    pub fn restore(&self, message: &mut [u8], chip: &ChipKey) -> Result<()> {
+        self.hold(Held::restore(message, chip, &self.keys)?).map(drop)
+    }
+
+    fn hold(&self, new: Held) -> Result<Arc<Held>> {
+        let new = Arc::new(new);
         let mut held = self.deployments.0.lock();
         if held.len() >= MAX_DEPLOYMENTS && !held.contains_key(new.signed.hash()) {
             return Err(TrustError::Full("deployments", MAX_DEPLOYMENTS));
         }
-        held.insert(*new.signed.hash(), new);
-        Ok(())
+        held.insert(*new.signed.hash(), new.clone());
+        Ok(new)
     }
 
     /// Forgets the deployment with this hash, its key and its sessions.
     pub fn withdraw(&self, hash: &[u8]) -> Result<Digest> {
         let hash: Digest = hash.try_into().or(Err(TrustError::UnknownDeployment))?;
         self.deployments.0.lock().remove(&hash).ok_or(TrustError::UnknownDeployment)?;
-        self.sessions.0.lock().retain(|_, (session, _)| session.target().deployment != hash);
+        self.sessions.0.lock().retain(|_, it| it.session.target().deployment != hash);
         Ok(hash)
     }
 
@@ -79,14 +89,21 @@ impl<State> Gate<State> {
         }
         let (welcome, session) =
             Session::accept(hello, &self.deployments, &self.report, &self.keys.signing, rng)?;
-        self.sessions.0.lock().insert(session.id(), (session, None));
+        self.sessions.insert(session, None);
         Ok(welcome)
     }
 
     /// Ends the session with this identifier, erases its key, and gives its state.
     pub fn close_session(&self, id: &[u8]) -> Result<Option<State>> {
         let closed = self.sessions.0.lock().remove(id);
-        Ok(closed.ok_or(TrustError::UnknownSession)?.1)
+        Ok(closed.ok_or(TrustError::UnknownSession)?.state)
+    }
+
+    /// Ends the sessions that have had no call since this was last done, and gives their states.
+    pub fn expire_sessions(&self) -> Vec<State> {
+        let mut sessions = self.sessions.0.lock();
+        let expired = sessions.extract_if(.., |_, it| mem::replace(&mut it.is_stale, true));
+        expired.filter_map(|(_, it)| it.state).collect()
     }
 
     /// Decrypts a call in place. In a session, it also gives what the last call left.
@@ -108,7 +125,7 @@ impl<State> Gate<State> {
         let output = pending.salts.output(output);
         let receipt = Receipt { report: self.report, subject, status, encoding, output };
         if let (Some(session), Some(state)) = (session.and_then(|it| it.after(&receipt)), state) {
-            self.sessions.0.lock().insert(session.id(), (session, Some(state)));
+            self.sessions.insert(session, Some(state));
         }
         draft.seal(&signed::sign(&receipt, &self.keys.signing), &pending.reply_key, rng)
     }
@@ -125,19 +142,29 @@ impl Deployments {
 }
 
 /// The sessions that wait for a call.
-pub struct Sessions<State>(Mutex<BTreeMap<SessionId, (Session, Option<State>)>>);
+pub struct Sessions<State>(Mutex<BTreeMap<SessionId, Waiting<State>>>);
+
+struct Waiting<State> {
+    session: Session,
+    state: Option<State>,
+    is_stale: bool,
+}
 
 impl<State> Sessions<State> {
+    fn insert(&self, session: Session, state: Option<State>) {
+        self.0.lock().insert(session.id(), Waiting { session, state, is_stale: false });
+    }
+
     /// The keys of call `number`, if it is the one that is due.
     pub fn turn(&self, id: &SessionId, number: u64) -> Result<(OneTimeKey, Channel)> {
-        let session = self.0.lock().get(id).map(|(session, _)| session.duplicate());
+        let session = self.0.lock().get(id).map(|it| it.session.duplicate());
         session.ok_or(TrustError::UnknownSession)?.turn(number)
     }
 
     /// Takes a session out for call `number`. Another vCPU may have run that call since `turn`.
     pub fn take(&self, id: &SessionId, number: u64) -> Result<(Session, Option<State>)> {
         let mut sessions = self.0.lock();
-        sessions.get(id).ok_or(TrustError::UnknownSession)?.0.expect(number)?;
-        sessions.remove(id).ok_or(TrustError::UnknownSession)
+        sessions.get(id).ok_or(TrustError::UnknownSession)?.session.expect(number)?;
+        sessions.remove(id).map(|it| (it.session, it.state)).ok_or(TrustError::UnknownSession)
     }
 }

@@ -1,5 +1,6 @@
 //! A provider's private keys. Each belongs to one realm.
 
+use alloc::vec::Vec;
 use core::fmt;
 
 use ed25519_dalek::SigningKey;
@@ -10,6 +11,7 @@ use zeroize::Zeroizing;
 
 use super::envelope::{self, PrivateKey};
 use super::wire::{self, Format};
+use super::{Deployment, Result};
 use crate::guest_message::REPORT_SIZE;
 
 /// Key material, which is erased when dropped.
@@ -57,21 +59,62 @@ impl fmt::Display for Realm {
     }
 }
 
-/// The key that signs deployments.
+/// A provider's secrets: the key that signs its deployments, and the root of their function keys.
+#[derive(Serialize, Deserialize)]
 pub struct ProviderKey {
     pub(super) realm: Realm,
-    pub(super) signing: SigningKey,
+    signing: Secret,
+    root: Secret,
+}
+
+impl Format for ProviderKey {
+    const LABEL: &'static str = "provider's key";
 }
 
 impl ProviderKey {
     /// A new key.
     pub fn generate(realm: Realm, rng: &mut impl CryptoRng) -> Self {
-        Self { realm, signing: SigningKey::from_bytes(&Secret::new(random(rng))) }
+        Self { realm, signing: random(rng).into(), root: random(rng).into() }
+    }
+
+    /// Replaces the root, and so every function key. The provider's identity stays.
+    pub fn rotate(&mut self, rng: &mut impl CryptoRng) {
+        self.root = random(rng).into();
+    }
+
+    /// Reads what [`ProviderKey::to_bytes`] wrote.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        wire::decode(bytes)
+    }
+
+    /// The secret bytes to store.
+    pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        wire::encode(self).into()
+    }
+
+    /// The monitors that it is for.
+    pub fn realm(&self) -> Realm {
+        self.realm
     }
 
     /// Its Ed25519 public key.
     pub fn public(&self) -> [u8; 32] {
-        self.signing.verifying_key().to_bytes()
+        self.signing().verifying_key().to_bytes()
+    }
+
+    /// The function key for `policy`, whichever that names now. Any other policy has another, so
+    /// a key that leaks from a lax deployment opens nothing of a strict one.
+    pub fn function_key(&self, policy: &Deployment) -> FunctionKey {
+        let policy = Deployment { function_key: [0; 32], ..policy.clone() };
+        FunctionKey { realm: self.realm, seed: self.derive("function key seed", &policy) }
+    }
+
+    pub(super) fn signing(&self) -> SigningKey {
+        SigningKey::from_bytes(&self.signing)
+    }
+
+    pub(super) fn derive(&self, purpose: &str, context: &impl Serialize) -> Secret {
+        envelope::expand(&Hkdf::new(None, &*self.root), &wire::labelled(purpose, context))
     }
 }
 

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | evidence | [`Gate::evidence`] | [`Evidence::parse`] |
 //! | deployment | [`SignedDeployment::seal`] | [`Gate::deploy`] |
+//! | kept deployment | [`Held::keep`] | [`Gate::restore`] |
 //! | function | [`Function::seal`] | [`Gate::open_function`] |
 //! | session hello | [`Handshake::start`] | [`Gate::open_session`] |
 //! | session welcome | [`Gate::open_session`] | [`Handshake::finish`] |
@@ -25,14 +26,18 @@ mod error;
 mod evidence;
 mod function;
 mod gate;
+mod held;
 mod keys;
 mod payload;
 mod policy;
 mod progress;
+mod proof;
+mod reach;
 mod receipt;
 mod reply;
 mod session;
 mod signed;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -40,17 +45,21 @@ mod wire;
 pub use broker_id::BrokerId;
 pub use call::{Call, Request, Ticket};
 pub use chain::{Chain, MAX_STAGES, Stage};
-pub use deployment::{Held, MAX_DEPLOYMENT_SIZE, SignedDeployment, Target};
+pub use deployment::{MAX_DEPLOYMENT_SIZE, SignedDeployment, Target};
 pub use error::TrustError;
 pub use evidence::{Evidence, Monitor, MonitorKeys, PublicKeys};
 pub use function::{Function, OpenedFunction};
 pub use gate::{Gate, MAX_DEPLOYMENTS, MAX_SESSIONS};
+pub use held::{ChipKey, Held};
 pub use keys::{FunctionKey, ProviderKey, Realm, SIMULATED_CHIP_ID};
 pub use payload::{Encoding, Payload};
 pub use policy::{Deployment, Limits, Listing, TcbFloor, release_digest};
 pub use progress::{Carried, Progress, ProgressKey};
+pub use proof::{Claim, Leg, Proof};
+pub use reach::{Reach, StoreAccess};
 pub use receipt::{Receipt, Salts, Status, Subject};
 pub use reply::{Draft, Pending, Reply};
 pub use session::{Handshake, PendingInSession, Session, SessionId};
+pub use stored::Reference;
 
 type Result<T> = core::result::Result<T, TrustError>;

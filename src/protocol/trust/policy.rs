@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, Realm, Result, TrustError, wire};
+use super::{Chain, Reach, Realm, Result, TrustError, wire};
 use crate::Digest;
 
 /// A provider's policy.
@@ -32,6 +32,8 @@ pub struct Deployment {
     pub chains: Vec<Chain>,
     /// What each call may take.
     pub limits: Limits,
+    /// Whether a host may keep the function key for later boots, sealed to its chip.
+    pub persistent: bool,
     /// The [`release_digest`]s of the monitors that providers and callers accept.
     pub releases: Vec<Digest>,
     /// The oldest firmware that they accept.
@@ -49,6 +51,8 @@ pub struct Listing {
     pub zygote: Digest,
     /// Whether a caller may call it alone. If not, it runs only as a stage of a chain.
     pub callable: bool,
+    /// What it may reach outside its trustlet.
+    pub reach: Reach,
 }
 
 /// What one call may take. Past either limit, it is aborted.
@@ -89,7 +93,8 @@ impl Deployment {
         Ok(())
     }
 
-    pub(super) fn function(&self, name: &str) -> Result<&Listing> {
+    /// The function that it lists under `name`.
+    pub fn function(&self, name: &str) -> Result<&Listing> {
         self.functions.iter().find(|it| it.name == name).ok_or(TrustError::UnlistedFunction)
     }
 
@@ -102,8 +107,14 @@ impl Deployment {
             if !self.zygotes.contains(&function.zygote) {
                 return Err(TrustError::Inconsistent("a function on a zygote that it forbids"));
             }
+            function.reach.check()?;
         }
         self.chains.iter().try_for_each(|chain| chain.check(&names))?;
+        for stage in self.chains.iter().flat_map(|chain| &chain.stages) {
+            if self.function(&stage.function)?.reach.needs_session() {
+                return Err(TrustError::Inconsistent("a chain with a function that has endpoints"));
+            }
+        }
         if !self.chains.iter().all(|chain| names.insert(&chain.name)) {
             return Err(TrustError::Inconsistent("a chain under a name that is taken"));
         }

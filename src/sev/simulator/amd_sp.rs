@@ -2,12 +2,11 @@
 
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::guest_message::{
-    GuestMessage, Header, REPORT_REQUEST, REPORT_SIZE, ReportRequest, ReportResponse, VMPCK0_OFFSET,
+    GuestMessage, Header, KEY_REQUEST, REPORT_REQUEST, REPORT_SIZE, ReportRequest, ReportResponse, VMPCK0_OFFSET,
 };
 use zerocopy::{FromBytes, FromZeros};
 
-use super::Rule;
-use super::derived_key::{KEY_REQUEST, KeyRequest};
+use super::{Rule, derived_key};
 use crate::{LaunchDigest, LaunchError, Report, Settings};
 
 const SECRETS_VERSION: u8 = 3;
@@ -58,7 +57,7 @@ impl AmdSp {
             }
             KEY_REQUEST => {
                 let response =
-                    parse::<KeyRequest>(payload)?.answer(&self.digest, &self.settings, key);
+                    derived_key::derive(&parse(payload)?, &self.digest, &self.settings, key);
                 Ok(GuestMessage::seal(key, sequence, kind + 1, &response))
             }
             _ => Err(Rule::BadMessage),

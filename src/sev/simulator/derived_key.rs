@@ -2,75 +2,51 @@
 //!
 //! They depend on what hardware's depend on, but for the chip's secret: anyone can compute them.
 
+use hushfire_protocol::guest_message::{KeyRequest, KeyResponse};
 use sha2::{Digest, Sha256};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::amd_sp::{HIGHEST_VMPL, INVALID_PARAMETER};
 use crate::{LaunchDigest, Settings};
 
-/// The type of a [`KeyRequest`].
-pub const KEY_REQUEST: u8 = 3;
-
 const ROOT_KEY: &str = "The Hushfire simulator's root key, known to everyone.";
-
-/// Bits of [`KeyRequest::fields`]. The other four select values that are zero in the simulator.
-const POLICY: u64 = 1;
-const MEASUREMENT: u64 = 1 << 3;
+/// Those but the policy and the digest select values that are zero in the simulator.
 const ALL_FIELDS: u64 = 0x3f;
 
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct KeyRequest {
-    /// The chip's key or the VM's root key.
-    root: u32,
-    reserved: u32,
-    fields: u64,
-    vmpl: u32,
-    guest_svn: u32,
-    tcb: u64,
-}
-
-#[derive(FromZeros, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct KeyResponse {
-    status: u32,
-    reserved: [u8; 28],
-    key: [u8; 32],
-}
-
-impl KeyRequest {
-    /// `vm_secret` is random, and stands for the root key that each launch gets.
-    pub fn answer(
-        &self,
-        digest: &LaunchDigest,
-        settings: &Settings,
-        vm_secret: &[u8],
-    ) -> KeyResponse {
+/// `vm_secret` is random, and stands for the root key that each launch gets.
+pub fn derive(
+    request: &KeyRequest,
+    digest: &LaunchDigest,
+    settings: &Settings,
+    vm_secret: &[u8],
+) -> KeyResponse {
         // A guest may ask for no version above its own, and the simulator's are zero.
-        let in_range = self.root <= 1 && self.fields <= ALL_FIELDS && self.vmpl <= HIGHEST_VMPL;
-        if !in_range || (self.reserved, self.guest_svn, self.tcb) != (0, 0, 0) {
+        let in_range = request.root <= 1 && request.fields <= ALL_FIELDS && request.vmpl <= HIGHEST_VMPL;
+        if !in_range || (request.reserved, request.guest_svn, request.tcb) != (0, 0, 0) {
             return KeyResponse { status: INVALID_PARAMETER, ..KeyResponse::new_zeroed() };
         }
-        let selected = |field, value| if self.fields & field != 0 { value } else { &[][..] };
+        let selected = |field, value| if request.fields & field != 0 { value } else { &[][..] };
         let inputs = [
-            if self.root == 0 { ROOT_KEY.as_bytes() } else { vm_secret },
-            self.fields.as_bytes(),
-            self.vmpl.as_bytes(),
+            if request.root == 0 { ROOT_KEY.as_bytes() } else { vm_secret },
+            request.fields.as_bytes(),
+            request.vmpl.as_bytes(),
             &settings.host_data,
-            selected(POLICY, settings.policy.as_bytes()),
-            selected(MEASUREMENT, digest),
+            selected(KeyRequest::POLICY, settings.policy.as_bytes()),
+            selected(KeyRequest::MEASUREMENT, digest),
         ];
         KeyResponse { key: Sha256::digest(inputs.concat()).into(), ..KeyResponse::new_zeroed() }
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const POLICY: u64 = KeyRequest::POLICY;
+    const MEASUREMENT: u64 = KeyRequest::MEASUREMENT;
+
     fn key(fields: u64, digest: u8, settings: &Settings) -> [u8; 32] {
         let request = KeyRequest { fields, ..KeyRequest::new_zeroed() };
-        request.answer(&[digest; 48], settings, &[]).key
+        derive(&request, &[digest; 48], settings, &[]).key
     }
 
     #[test]
@@ -86,7 +62,7 @@ mod tests {
     #[test]
     fn a_later_version_gets_no_key() {
         let request = KeyRequest { tcb: 1, ..KeyRequest::new_zeroed() };
-        let response = request.answer(&[0; 48], &Settings::default(), &[]);
+        let response = derive(&request, &[0; 48], &Settings::default(), &[]);
         assert_eq!((response.status, response.key), (INVALID_PARAMETER, [0; 32]));
     }
 }

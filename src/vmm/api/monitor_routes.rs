@@ -20,13 +20,14 @@ const ZYGOTES: &str = "/monitor/zygotes";
 const FUNCTIONS: &str = "/monitor/functions";
 const SESSIONS: &str = "/monitor/sessions";
 const SESSION: &str = "/monitor/sessions/";
+const GATEWAY: &str = "/monitor/gateway";
 const CALLS: &str = "/monitor/calls";
 
 const MAX_UPLOAD_SIZE: u64 = 4 << 30;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-struct Zygote {
+struct Location {
     path: PathBuf,
 }
 
@@ -66,18 +67,28 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
     match (request.method, request.path) {
         ("POST", CALLS) => relay(Operation::Call, request.body).map(Response::bytes),
         ("GET", ATTESTATION) => relay(Operation::Attest, &[]).map(Response::bytes),
-        ("PUT", DEPLOYMENTS) => relay(Operation::Deploy, request.body).map(done),
+        ("PUT", DEPLOYMENTS) => match relay(Operation::Deploy, request.body)? {
+            kept if kept.is_empty() => Ok(Response::DONE),
+            kept => Ok(Response::bytes(kept)),
+        },
+        ("POST", DEPLOYMENTS) => relay(Operation::Restore, request.body).map(done),
         ("DELETE", path) if let Some(hash) = path.strip_prefix(DEPLOYMENT) => {
             relay(Operation::Withdraw, &hex::decode(hash).map_err(|_| Error::NotHex)?).map(done)
         }
         ("PUT", FUNCTIONS) => relay(Operation::LoadFunction, request.body).map(done),
         ("POST", SESSIONS) => relay(Operation::OpenSession, request.body).map(Response::bytes),
+        ("DELETE", SESSIONS) => relay(Operation::ExpireSessions, &[]).map(done),
         ("DELETE", path) if let Some(id) = path.strip_prefix(SESSION) => {
             let id = hex::decode(id).map_err(|_| Error::NotHex)?;
             relay(Operation::CloseSession, &id).map(done)
         }
+        ("PUT", GATEWAY) => {
+            let Location { path } = input::json(request.body)?;
+            instance.monitor()?.with(|monitor| monitor.set_gateway(path))?;
+            Ok(Response::DONE)
+        }
         ("PUT", ZYGOTES) => {
-            let Zygote { path } = input::json(request.body)?;
+            let Location { path } = input::json(request.body)?;
             instance.monitor()?.with(|monitor| monitor.load_zygote(&path, timeout))?;
             Ok(Response::DONE)
         }

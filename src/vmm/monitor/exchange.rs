@@ -13,6 +13,7 @@ use hushfire_protocol::mailbox::{
 use hushfire_sev::Exit;
 
 use super::alarm::Alarm;
+use super::gateway::Gateway;
 use super::mailbox::Mailbox;
 use super::{Fault, MonitorVcpu, MonitorVm, zygotes};
 
@@ -25,6 +26,7 @@ pub struct Exchange<'a, V> {
     incoming: Incoming,
     started: Instant,
     timeout: Duration,
+    gateway: Option<Gateway>,
     _alarm: Alarm,
 }
 
@@ -44,7 +46,7 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
         };
         // In this order, the alarm never rings before the clock shows the deadline.
         let started = Instant::now();
-        Ok(Self { vm, request, incoming, started, timeout, _alarm: Alarm::set(timeout)? })
+        Ok(Self { vm, request, incoming, started, timeout, gateway: None, _alarm: Alarm::set(timeout)? })
     }
 
     pub fn finish(mut self) -> Result<Answer, Fault> {
@@ -53,7 +55,9 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
             let outgoing = self.enter()?;
             match outgoing.reason {
                 Reason::Reply => break Ok(self.read_reply(outgoing)?),
-                Reason::Refusal => break Err(self.read_refusal(outgoing)?),
+                Reason::Refusal => {
+                    break Err(String::from_utf8_lossy(&self.read_data(outgoing)?).into_owned());
+                }
                 Reason::NeedChunk => {
                     let rest = self.request.get(outgoing.offset as usize..);
                     let rest = rest.ok_or(Fault::Protocol("it asks for more than the request"))?;
@@ -64,9 +68,17 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                     let data = self.mailbox().data(len)?;
                     let found = match &self.vm.loading {
                         Some((new, file)) if *new == zygote => zygotes::read(file, offset, data),
-                        _ => self.vm.zygotes.read(&zygote, offset, data),
+                        _ => self.vm.shared.zygotes.read(&zygote, offset, data),
                     };
                     self.incoming.len = found as u64;
+                }
+                Reason::Errand => {
+                    let answer = self.run_errand(&self.read_data(outgoing)?).unwrap_or_else(|why| {
+                        log::warn!("The gateway did not run an errand: {why}");
+                        Vec::new()
+                    });
+                    self.mailbox().write_chunk(&answer)?;
+                    self.incoming.len = answer.len() as u64;
                 }
                 Reason::Wait => {
                     let left = self.timeout.saturating_sub(self.started.elapsed());
@@ -95,11 +107,21 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
         Ok(reply)
     }
 
-    fn read_refusal(&self, outgoing: Outgoing) -> Result<String, Fault> {
+    fn read_data(&self, outgoing: Outgoing) -> Result<Vec<u8>, Fault> {
         let data = self.mailbox().data(outgoing.len)?;
-        let mut words = vec![0; data.len()];
-        data.copy_to(&mut words);
-        Ok(String::from_utf8_lossy(&words).into_owned())
+        let mut bytes = vec![0; data.len()];
+        data.copy_to(&mut bytes);
+        Ok(bytes)
+    }
+
+    fn run_errand(&mut self, errand: &[u8]) -> io::Result<Vec<u8>> {
+        let mut gateway = match (self.gateway.take(), self.vm.shared.gateway.get()) {
+            (Some(gateway), _) => gateway,
+            (None, Some(path)) => Gateway::connect(path, self.started.checked_add(self.timeout))?,
+            (None, None) => return Err(io::Error::other("PUT /monitor/gateway has named none")),
+        };
+        // A stream that failed is out of step, and is dropped.
+        gateway.ask(errand).inspect(|_| self.gateway = Some(gateway))
     }
 
     /// Hands the mailbox to the guest, and runs it until it hands the mailbox back.

@@ -5,6 +5,7 @@
 
 mod alarm;
 mod exchange;
+mod gateway;
 mod mailbox;
 mod shared;
 mod vcpu;
@@ -12,8 +13,8 @@ mod zygotes;
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hushfire_protocol::Digest;
@@ -47,6 +48,9 @@ pub enum Error {
     /// A zygote image cannot be used.
     #[error(transparent)]
     Zygote(#[from] FileError),
+    /// A second gateway was named.
+    #[error("the monitor has a gateway already")]
+    GatewayIsSet,
     /// The request could not be given a deadline, and was not sent.
     #[error("cannot set a timer for the deadline: {0}")]
     Timer(io::Error),
@@ -66,13 +70,20 @@ pub enum Fault {
     Unresponsive(Duration),
 }
 
+/// What a VM's vCPUs have in common.
+#[derive(Default)]
+struct Shared {
+    zygotes: Zygotes,
+    gateway: OnceLock<PathBuf>,
+}
+
 /// A VM in which the monitor has booted, as one of its vCPUs reaches it.
 pub struct MonitorVm<V = hushfire_sev::Vcpu> {
     vcpu: V,
     index: usize,
     has_booted: bool,
     tsc_khz: u64,
-    zygotes: Arc<Zygotes>,
+    shared: Arc<Shared>,
     /// The image that the present request is to load.
     loading: Option<(Digest, File)>,
     grace: Duration,
@@ -90,8 +101,8 @@ impl<V: MonitorVcpu> MonitorVm<V> {
 
     /// The same, given all of the VM's vCPUs in order. The others boot at their first request.
     pub fn boot_several(vcpus: Vec<V>) -> Result<Vec<Self>, Error> {
-        let zygotes = Arc::default();
-        let dormant = |(index, vcpu)| Self::dormant(vcpu, index, Arc::clone(&zygotes));
+        let shared = Arc::default();
+        let dormant = |(index, vcpu)| Self::dormant(vcpu, index, Arc::clone(&shared));
         let mut vms: Vec<_> = vcpus.into_iter().enumerate().map(dormant).collect();
         let count = [vms.len() as u8];
         match &mut vms[..] {
@@ -102,10 +113,10 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         Ok(vms)
     }
 
-    fn dormant(vcpu: V, index: usize, zygotes: Arc<Zygotes>) -> Self {
+    fn dormant(vcpu: V, index: usize, shared: Arc<Shared>) -> Self {
         let tsc_khz = vcpu.tsc_khz().into();
         let (has_booted, loading, untidy, stopped) = Default::default();
-        Self { vcpu, index, has_booted, tsc_khz, zygotes, loading, grace: GRACE, untidy, stopped }
+        Self { vcpu, index, has_booted, tsc_khz, shared, loading, grace: GRACE, untidy, stopped }
     }
 
     fn wake(&mut self) -> Result<(), Error> {
@@ -149,9 +160,14 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         let loaded = self.request(Operation::LoadZygote, &index, timeout);
         // Until then the file is this vCPU's alone, so a bad copy displaces no good one.
         if let Some((digest, file)) = self.loading.take().filter(|_| loaded.is_ok()) {
-            self.zygotes.insert(digest, file);
+            self.shared.zygotes.insert(digest, file);
         }
         loaded.map(drop)
+    }
+
+    /// Names the socket of the process that runs the monitor's errands.
+    pub fn set_gateway(&self, path: PathBuf) -> Result<(), Error> {
+        self.shared.gateway.set(path).map_err(|_| Error::GatewayIsSet)
     }
 
     /// Lets the monitor reset its used trustlets, if it has any.

@@ -21,6 +21,7 @@ mod function;
 mod loader;
 mod machine;
 mod memory;
+mod network;
 mod process;
 mod signals;
 mod step;

@@ -12,6 +12,9 @@ pub trait Machine {
     /// Makes a monitor call, and says whether it was accepted.
     fn call(&mut self, call: Call, arguments: [u64; 4]) -> bool;
 
+    /// Makes one whose last two arguments are the address and length of `bytes`. Gives its result.
+    fn call_on(&mut self, call: Call, arguments: [u64; 2], bytes: &mut [u8]) -> Option<u64>;
+
     /// Ends the step and the runtime, with this explanation.
     fn exit(&self, message: &str) -> !;
 

@@ -16,6 +16,7 @@ use crate::clock::Clock;
 use crate::descriptors::Descriptors;
 use crate::fs::{FileSystem, Mirrors};
 use crate::memory::Memory;
+use crate::network::Network;
 use crate::signals::Signals;
 use crate::step::Log;
 use crate::threads::{Threads, Turn};
@@ -30,6 +31,7 @@ pub struct Process {
     pub(crate) files: FileSystem,
     pub(crate) mirrors: Mirrors,
     pub(crate) descriptors: Descriptors,
+    pub(crate) network: Network,
     pub(crate) threads: Threads,
     pub(crate) signals: Signals,
     pub(crate) clock: Clock,
@@ -61,6 +63,7 @@ impl Process {
             files,
             mirrors: Mirrors::default(),
             descriptors: Descriptors::standard(),
+            network: Network::default(),
             threads: Threads::new(),
             signals: Signals::new(),
             clock: Clock::default(),
@@ -77,10 +80,10 @@ impl Process {
         let (mut turn, mut turns_in_vain) = (Turn::InCall, 0);
         loop {
             self.clock.advance(self.memory.machine.ticks());
-            if self.ring_alarm() {
+            let now = self.clock.monotonic();
+            if self.ring_alarm() | self.network.tend(&mut *self.memory.machine, now) {
                 turns_in_vain = 0;
             }
-            let now = self.clock.monotonic();
             if turn == Turn::Ready {
                 return self.deliver_signal(context);
             }
@@ -116,6 +119,7 @@ impl Process {
             _ => registers.rax = result.unwrap_or_else(negated),
         }
         self.threads.current.stop_waiting();
+        self.network.tend(&mut *self.memory.machine, self.clock.monotonic());
         true
     }
 
@@ -129,15 +133,18 @@ impl Process {
 
     fn idle(&mut self) {
         let deadlines = self.threads.all().filter_map(|thread| thread.deadline);
-        let Some(deadline) = deadlines.chain(self.signals.alarm.map(|alarm| alarm.due)).min()
-        else {
-            self.exit("deadlock: every thread is waiting for something that cannot happen");
-        };
-        let nanos = deadline.saturating_sub(self.clock.monotonic());
-        if nanos > 0 {
-            self.memory.machine.call(Call::Wait, [nanos, 0, 0, 0]);
-            self.clock.advance_idly(self.memory.machine.ticks());
+        let deadline = deadlines.chain(self.signals.alarm.map(|alarm| alarm.due)).min();
+        let nanos = deadline.map_or(u64::MAX, |it| it.saturating_sub(self.clock.monotonic()));
+        if nanos == 0 {
+            return;
         }
+        if !self.network.wait(&mut *self.memory.machine, nanos) {
+            if deadline.is_none() {
+                self.exit("deadlock: every thread is waiting for something that cannot happen");
+            }
+            self.memory.machine.call(Call::Wait, [nanos, 0, 0, 0]);
+        }
+        self.clock.advance_idly(self.memory.machine.ticks());
     }
 
     pub(crate) fn exit(&self, message: &str) -> ! {

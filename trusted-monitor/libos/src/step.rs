@@ -14,11 +14,14 @@
 //!
 //! An `mmap` with the flag [`MAP_OBJECTS`] gives the address of the window that holds a call's data
 //! objects. `ftruncate` on the channel creates one of that length, after the last.
+//!
+//! `preadv` on it fetches a stored file, and `pwritev` stores one. Each passes two buffers: the
+//! file's reference, and its contents.
 
 use alloc::collections::BTreeSet;
 use alloc::format;
 
-use hushfire_protocol::trustlet::{Call, MAX_DATA_SIZE, MAX_LOG_SIZE, Outcome, StepKind};
+use hushfire_protocol::trustlet::{Call, MAX_DATA_SIZE, MAX_LOG_SIZE, Outcome, REFERENCE_SIZE, StepKind};
 use rand_chacha::ChaCha20Rng;
 use rand_core::{Rng, SeedableRng};
 use zerocopy::{Immutable, IntoBytes};
@@ -93,6 +96,7 @@ impl Process {
             ));
         }
         self.memory.bytes(output.address, output.len)?;
+        self.network.finish(&mut *self.memory.machine);
         if !self.memory.machine.call(Call::Finish, [outcome as u64, output.address, output.len, 0])
         {
             self.exit("the monitor refused the result");
@@ -127,6 +131,18 @@ impl Process {
     /// `ftruncate` on the channel.
     pub(crate) fn create_object(&mut self, len: u64) -> Result {
         self.memory.machine.call(Call::Create, [len, 0, 0, 0]).then_some(0).ok_or(Errno::EINVAL)
+    }
+
+    /// `preadv` or `pwritev` on the channel.
+    pub(crate) fn use_store(&mut self, call: Call, buffers: u64) -> Result {
+        let [reference, Buffer { address, len }]: [Buffer; 2] = self.memory.read(buffers)?;
+        self.memory.bytes_mut(reference.address, REFERENCE_SIZE as u64)?;
+        match call {
+            Call::Fetch => self.memory.bytes_mut(address, len).map(drop)?,
+            _ => self.memory.bytes(address, len).map(drop)?,
+        }
+        let is_done = self.memory.machine.call(call, [reference.address, 0, address, len]);
+        is_done.then_some(len).ok_or(Errno::EACCES)
     }
 
     /// Fails a call that the library OS lacks, and names it in the log the first time.

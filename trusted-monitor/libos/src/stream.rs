@@ -1,11 +1,13 @@
-//! Pipes and socket pairs.
+//! Pipes, socket pairs, and the program's end of a TCP connection.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use core::cell::{Cell, RefCell};
 
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLOUT};
 
+use crate::syscalls::Address;
 use crate::{Errno, Result};
 
 const CAPACITY: usize = 64 << 10;
@@ -21,21 +23,36 @@ struct Pipe {
 pub struct Stream {
     incoming: Option<Rc<Pipe>>,
     outgoing: Option<Rc<Pipe>>,
+    pub tcp: Option<Box<Tcp>>,
+}
+
+pub struct Tcp {
+    /// The other end, until the network takes it.
+    pub far: Cell<Option<Stream>>,
+    pub peer: Cell<Option<Address>>,
 }
 
 impl Stream {
+    fn new(incoming: Option<Rc<Pipe>>, outgoing: Option<Rc<Pipe>>) -> Self {
+        Self { incoming, outgoing, tcp: None }
+    }
+
+    /// A TCP socket that is not connected yet.
+    pub fn tcp() -> Self {
+        let [mut near, far] = Self::socket_pair();
+        near.tcp = Some(Box::new(Tcp { far: Cell::new(Some(far)), peer: Cell::new(None) }));
+        near
+    }
+
     /// The reading end, and the writing end.
     pub fn pipe() -> [Self; 2] {
         let pipe = Some(Rc::default());
-        [Self { incoming: pipe.clone(), outgoing: None }, Self { incoming: None, outgoing: pipe }]
+        [Self::new(pipe.clone(), None), Self::new(None, pipe)]
     }
 
     pub fn socket_pair() -> [Self; 2] {
         let (there, back) = (Some(Rc::default()), Some(Rc::default()));
-        [
-            Self { incoming: back.clone(), outgoing: there.clone() },
-            Self { incoming: there, outgoing: back },
-        ]
+        [Self::new(back.clone(), there.clone()), Self::new(there, back)]
     }
 
     pub fn is_socket(&self) -> bool {
@@ -53,14 +70,22 @@ impl Stream {
         if bytes.is_empty() && !buffer.is_empty() && !pipe.broken.get() {
             return Err(Errno::EAGAIN);
         }
-        buffer.iter_mut().zip(bytes.iter()).for_each(|(to, from)| *to = *from);
-        Ok(buffer.len().min(bytes.len()))
+        let mut len = 0;
+        for part in <[&[u8]; 2]>::from(bytes.as_slices()) {
+            let part = &part[..part.len().min(buffer.len() - len)];
+            buffer[len..][..part.len()].copy_from_slice(part);
+            len += part.len();
+        }
+        Ok(len)
     }
 
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
-        let len = self.peek(buffer)?;
+        self.peek(buffer).inspect(|&len| self.discard(len))
+    }
+
+    /// Drops this many of the bytes that are available.
+    pub fn discard(&self, len: usize) {
         self.incoming.iter().for_each(|pipe| drop(pipe.bytes.borrow_mut().drain(..len)));
-        Ok(len)
     }
 
     /// A pipe that has any room takes all of a `blocking` write, which must not come back short.

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use hushfire_protocol::trust::{Call, Encoding};
+use hushfire_protocol::trust::{Call, Encoding, Target};
 use hushfire_protocol::trustlet::StepKind;
 
 use crate::Machine;
@@ -36,7 +36,12 @@ impl<M: Machine> Vcpu<M> {
         idle: Option<Arc<Idle>>,
     ) -> Result<(Verdict, Option<Arc<Idle>>), Refusal> {
         let function = self.monitor.function(&call.target).ok_or(Refusal::NoFunction)?;
-        let task = Task { input: &[call.input], ..self.task(call, step_kind(call.encoding)?) };
+        let task = self.task(call, &call.target, step_kind(call.encoding)?);
+        // The host could replay any other call, and with it whatever that does to the world.
+        if task.reach.needs_session() && !call.ticket.has_session() {
+            return Err(Refusal::NeedsSession);
+        }
+        let task = Task { input: &[call.input], ..task };
         let Stepped { result, log, survivor, .. } = match idle {
             _ if !call.ticket.has_session() => self.call_and_recycle(&function, &task),
             None => function.call_clean(&mut self.machine, &task),
@@ -59,10 +64,11 @@ impl<M: Machine> Vcpu<M> {
         stepped
     }
 
-    /// A step of `call`, as yet without input.
-    pub fn task(&self, call: &Call, kind: StepKind) -> Task<'static> {
-        let memory_mib = call.deployment.signed.policy().limits.memory_mib;
-        Task { unix_nanos: call.unix_nanos, memory_mib, ..Task::bare(kind, self.tsc_khz) }
+    /// A step of the function `target` in `call`, as yet without input.
+    pub fn task<'a>(&self, call: &'a Call, target: &Target, kind: StepKind) -> Task<'a> {
+        let deployment = &call.deployment.signed;
+        let (memory_mib, reach) = (deployment.policy().limits.memory_mib, deployment.reach(target));
+        Task { unix_nanos: call.unix_nanos, memory_mib, reach, ..Task::bare(kind, self.tsc_khz) }
     }
 }
 

@@ -93,7 +93,8 @@ impl<M: Machine> Vcpu<M> {
             return Ok(Stepped::ended(Abort::Inputs));
         }
         let objects: Vec<_> = named.iter().flat_map(|(_, it)| &it.objects).cloned().collect();
-        let task = Task { input: &input, objects: &objects, ..self.task(call, kind) };
+        let target = call.deployment.signed.target(&stage.function)?;
+        let task = Task { input: &input, objects: &objects, ..self.task(call, &target, kind) };
         Ok(self.call_and_recycle(function, &task))
     }
 

@@ -25,6 +25,15 @@ pub enum Abort {
     /// The host gave wrong bytes for this block of the zygote image.
     #[error("block {0} of the zygote image is missing or does not match its hash")]
     Block(usize),
+    /// The host runs no errands.
+    #[error("it tried to reach outside, and the host has no gateway or did not answer")]
+    Gateway,
+    /// The host gave wrong bytes for a stored file.
+    #[error("a stored file that it asked for is missing or was changed")]
+    Fetching,
+    /// The host did not take a file, and gave this error number.
+    #[error("the host did not store a file (error number {0}): its store may be full")]
+    Storing(u32),
     /// An access to a mapped page faulted. The host can cause that too, by moving the page.
     #[error(
         "it was stopped by a fault at address {0} that the monitor cannot confirm, such as a write \

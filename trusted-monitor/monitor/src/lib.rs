@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+mod amd_sp;
 mod call;
 mod chain;
 mod ending;
@@ -20,7 +21,6 @@ pub mod memory;
 #[cfg(test)]
 mod mock;
 mod refusal;
-mod report;
 pub mod service;
 pub mod trustlet;
 mod verdict;

@@ -25,8 +25,10 @@ pub trait Machine: CryptoRng {
     /// Whether the CPUID page lists the SHA extensions.
     fn has_sha(&self) -> bool;
 
-    /// Copies from this vCPU's part of the shared window, given the first vCPU's address for it.
-    /// It reads each byte once.
+    /// An address in this vCPU's part of the shared window, given the first vCPU's.
+    fn own_shared(&self, address: u64) -> u64;
+
+    /// Copies from that part, given the first vCPU's address. It reads each byte once.
     fn read_shared(&self, address: u64, bytes: &mut [u8]);
 
     /// Copies to that part.

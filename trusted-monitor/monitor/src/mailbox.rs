@@ -6,6 +6,7 @@
 use alloc::vec::Vec;
 
 use hushfire_protocol::Digest;
+use hushfire_protocol::errand::{Errand, Verb};
 use hushfire_protocol::ghcb::exit::{PORT_IO, write_byte_to};
 use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING};
 use hushfire_protocol::mailbox::{
@@ -13,6 +14,7 @@ use hushfire_protocol::mailbox::{
 };
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
+use crate::ending::Abort;
 use crate::memory::{self, OutOfMemory};
 use crate::{Machine, ghcb};
 
@@ -77,6 +79,27 @@ pub fn refuse(machine: &mut impl Machine, reason: &str) {
 /// Asks for part of a zygote image's file, which the host should leave at [`MAILBOX_DATA`].
 pub fn ask_for_blocks(machine: &mut impl Machine, zygote: Digest, offset: u64, len: usize) {
     ring(machine, Outgoing { zygote, ..Outgoing::new(Reason::NeedBlocks, offset, len as u64) });
+}
+
+/// Has the host's gateway run an errand. Gives its number, and how much of `answer` it filled.
+pub fn errand(
+    machine: &mut impl Machine,
+    (verb, subject, amount): (Verb, u64, u64),
+    data: &[u8],
+    answer: &mut [u8],
+) -> Result<(u32, usize), Abort> {
+    let errand = Errand { verb, room: answer.len() as u32, subject, amount };
+    machine.write_shared(MAILBOX_DATA, errand.as_bytes());
+    machine.write_shared(MAILBOX_DATA + size_of::<Errand>() as u64, data);
+    ring(machine, Outgoing::new(Reason::Errand, 0, (size_of::<Errand>() + data.len()) as u64));
+
+    let (Incoming { len, expired, .. }, mut number) = (incoming(machine), 0_u32);
+    let filled = (len as usize).checked_sub(size_of_val(&number));
+    let filled = filled.and_then(|len| answer.get_mut(..len));
+    let filled = filled.ok_or(if expired == 0 { Abort::Gateway } else { Abort::Deadline })?;
+    machine.read_shared(MAILBOX_DATA, number.as_mut_bytes());
+    machine.read_shared(MAILBOX_DATA + size_of_val(&number) as u64, filled);
+    Ok((number, filled.len()))
 }
 
 /// Gives up the vCPU for a while.

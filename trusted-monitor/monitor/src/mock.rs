@@ -89,6 +89,10 @@ impl Machine for Mock {
         false
     }
 
+    fn own_shared(&self, address: u64) -> u64 {
+        address
+    }
+
     fn read_shared(&self, address: u64, bytes: &mut [u8]) {
         bytes.copy_from_slice(&self.window.0[(address - WINDOW.start) as usize..][..bytes.len()]);
     }

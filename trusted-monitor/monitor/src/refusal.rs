@@ -22,6 +22,8 @@ pub enum Refusal {
     Memory(#[from] OutOfMemory),
     #[error("the monitor runs on at most {MAX_VCPUS} vCPUs")]
     VcpuCount,
+    #[error("the AMD-SP derived no key to keep deployments under")]
+    ChipKey,
     #[error("the zygote did not start: {0}")]
     Start(String),
     #[error("the zygote that the deployment lists for this function has not been loaded")]
@@ -30,4 +32,6 @@ pub enum Refusal {
     NoFunction,
     #[error("the input is the progress of a chain, and does not fit what is called")]
     Progress,
+    #[error("the function may open connections, so it runs only in a session")]
+    NeedsSession,
 }

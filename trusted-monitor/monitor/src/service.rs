@@ -11,11 +11,12 @@ use hushfire_protocol::Digest;
 use hushfire_protocol::layout::MAX_VCPUS;
 use hushfire_protocol::mailbox::Operation;
 use hushfire_protocol::stop::Stop;
-use hushfire_protocol::trust::{Gate, MonitorKeys, Realm, Target};
+use hushfire_protocol::trust::{ChipKey, Gate, MonitorKeys, Realm, Target};
 use hushfire_protocol::trustlet::StepKind;
 use hushfire_protocol::zygote::Index;
 use spin::Mutex;
 
+use crate::amd_sp::{self, LazyChipKey};
 use crate::function::Function;
 use crate::idle::{Awake, Idle};
 use crate::image::Image;
@@ -24,7 +25,7 @@ use crate::memory::OutOfMemory;
 use crate::refusal::Refusal;
 use crate::trustlet::{Stepped, Task, Template, Trustlet};
 use crate::verdict::Verdict;
-use crate::{Machine, report};
+use crate::Machine;
 
 /// How much of a failed zygote's output goes into the refusal.
 const MAX_EXCERPT: usize = 4096;
@@ -33,6 +34,7 @@ const MAX_EXCERPT: usize = 4096;
 pub struct Monitor {
     libos: &'static [u8],
     pub(crate) gate: Gate<Arc<Idle>>,
+    chip_key: LazyChipKey,
     pub(crate) awake: Awake,
     zygotes: Mutex<BTreeMap<Digest, Arc<Template>>>,
     functions: Mutex<BTreeMap<Target, Arc<Function>>>,
@@ -47,10 +49,10 @@ impl Monitor {
         libos: &'static [u8],
     ) -> Result<&'static Self, Stop> {
         let keys = MonitorKeys::generate(realm, machine);
-        let report = report::request(machine, vmpck, keys.report_data())?;
+        let report = amd_sp::report(machine, vmpck, keys.report_data())?;
         let (awake, zygotes, functions) = Default::default();
-        let gate = Gate::new(keys, &report);
-        Ok(Box::leak(Box::new(Self { libos, gate, awake, zygotes, functions })))
+        let (gate, chip_key) = (Gate::new(keys, &report), LazyChipKey::new(vmpck, &report));
+        Ok(Box::leak(Box::new(Self { libos, gate, chip_key, awake, zygotes, functions })))
     }
 
     /// Answers the requests in one vCPU's mailbox for ever.
@@ -111,8 +113,10 @@ impl<M: Machine> Vcpu<M> {
     fn answer(&mut self) -> Result<Vec<u8>, Refusal> {
         let Request { operation, mut body, tsc_khz } = mailbox::receive(&mut self.machine)?;
         self.tsc_khz = tsc_khz;
-        let frees_memory =
-            matches!(operation, Operation::CloseSession | Operation::Tidy | Operation::Withdraw);
+        let frees_memory = matches!(
+            operation,
+            Operation::CloseSession | Operation::ExpireSessions | Operation::Tidy | Operation::Withdraw
+        );
         if !frees_memory && !self.machine.has_room() {
             return Err(OutOfMemory.into());
         }
@@ -125,12 +129,19 @@ impl<M: Machine> Vcpu<M> {
                 }
                 _ => return Err(Refusal::VcpuCount),
             },
-            Operation::Deploy => gate.deploy(&mut body)?,
+            Operation::Deploy => {
+                let held = gate.deploy(&mut body)?;
+                if held.signed.policy().persistent {
+                    return Ok(held.keep(self.chip_key()?, &mut self.machine)?);
+                }
+            }
+            Operation::Restore => gate.restore(&mut body, self.chip_key()?)?,
             Operation::Withdraw => monitor.withdraw(&body)?,
             Operation::LoadZygote => self.load_zygote(&body)?,
             Operation::LoadFunction => monitor.load_function(&mut body)?,
             Operation::OpenSession => return Ok(gate.open_session(&body, &mut self.machine)?),
             Operation::CloseSession => drop(gate.close_session(&body)?),
+            Operation::ExpireSessions => drop(gate.expire_sessions()),
             Operation::Call => return self.call(body),
             Operation::Tidy => {
                 let parked = monitor.awake.thin_out();
@@ -140,6 +151,10 @@ impl<M: Machine> Vcpu<M> {
             }
         }
         Ok(Vec::new())
+    }
+
+    fn chip_key(&mut self) -> Result<&'static ChipKey, Refusal> {
+        self.monitor.chip_key.get(&mut self.machine).ok_or(Refusal::ChipKey)
     }
 
     fn load_zygote(&mut self, index: &[u8]) -> Result<(), Refusal> {

@@ -24,7 +24,7 @@ const REQUEST: Request = Request { input: Payload::json(INPUT), unix_nanos: 2_00
 /// A session's state counts its calls.
 type Gate = super::Gate<u32>;
 
-fn rng() -> UnwrapErr<SysRng> {
+pub(super) fn rng() -> UnwrapErr<SysRng> {
     UnwrapErr(SysRng)
 }
 
@@ -62,6 +62,7 @@ impl Provider {
             functions: vec![function.listing(ZYGOTE)],
             chains: Vec::new(),
             limits: Limits::default(),
+            persistent: true,
             releases: vec![release_digest(b"verifier", b"monitor")],
             tcb_floor: TcbFloor::default(),
         };

@@ -33,7 +33,7 @@ impl Node {
             Self::Image(node) => match node.kind {
                 Kind::Directory | Kind::Scratch => S_IFDIR | 0o555,
                 Kind::File => S_IFREG | 0o555,
-                Kind::Mappings => S_IFREG | 0o444,
+                Kind::Mappings | Kind::Hosts => S_IFREG | 0o444,
                 Kind::Link => S_IFLNK | 0o777,
                 Kind::Null | Kind::Zero | Kind::Random => S_IFCHR | 0o666,
             },

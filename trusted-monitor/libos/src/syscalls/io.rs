@@ -138,7 +138,7 @@ impl Process {
                 Kind::Zero => bytes.fill(0),
                 Kind::Random => self.random.fill_bytes(bytes),
                 Kind::Directory | Kind::Scratch => return Err(Errno::EISDIR),
-                Kind::File | Kind::Link | Kind::Null | Kind::Mappings => {
+                Kind::File | Kind::Link | Kind::Null | Kind::Mappings | Kind::Hosts => {
                     let rest =
                         self.files.tree.data(*node).get(start as usize..).unwrap_or_default();
                     let len = rest.len().min(bytes.len());

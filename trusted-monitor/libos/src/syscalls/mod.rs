@@ -2,6 +2,7 @@
 
 mod attributes;
 mod control;
+mod internet;
 mod io;
 mod mappings;
 mod names;
@@ -16,12 +17,13 @@ mod time;
 use alloc::format;
 use core::mem;
 
-use hushfire_protocol::trustlet::OBJECTS;
+use hushfire_protocol::trustlet::{Call, OBJECTS};
 use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, O_CREAT, O_TRUNC,
     O_WRONLY,
 };
 
+pub use self::internet::Address;
 use self::open::Path;
 use self::poll::milliseconds;
 use crate::abi::{Buffer, Timespec, Timeval, USER_ID};
@@ -46,6 +48,8 @@ impl Process {
             readv if a == CHANNEL => self.exchange(b, c),
             read if a == CHANNEL => self.read_input(b, c),
             ftruncate if a == CHANNEL => self.create_object(b),
+            preadv | preadv2 if a == CHANNEL => self.use_store(Call::Fetch, b),
+            pwritev | pwritev2 if a == CHANNEL => self.use_store(Call::Store, b),
             mmap if d as u32 & MAP_OBJECTS != 0 => Ok(OBJECTS.start),
 
             read => self.read(a, buffer, None),
@@ -130,10 +134,11 @@ impl Process {
             sendmsg => self.send_message(a, b, c as u32),
             recvmsg => self.receive_message(a, b, c as u32),
             shutdown => self.shut_down(a, b as u32),
-            getsockname | getpeername => self.socket_name(a, b, c),
+            getsockname | getpeername => self.socket_name(a, call == getpeername, b, c),
             getsockopt => self.socket_option(a, b as u32, c as u32, d, e),
             setsockopt => self.socket(a, |_, _| Ok(0)),
-            socket => Err(Errno::ENETUNREACH),
+            socket => self.open_socket(a as u32, b as u32),
+            connect => self.connect(a, b),
 
             poll => self.poll(a, b, milliseconds(c)),
             ppoll => self.poll(a, b, self.timeout::<1>(c)?),

@@ -82,12 +82,16 @@ impl Process {
     }
 
     /// A file that describes the process is made as it is opened. Any other is itself.
-    fn snapshot_of(&self, node: &Node) -> Result<Node> {
-        if !matches!(node, Node::Image(it) if it.kind == Kind::Mappings) {
-            return Ok(node.clone());
-        }
+    fn snapshot_of(&mut self, node: &Node) -> Result<Node> {
+        let text = match node {
+            Node::Image(it) if it.kind == Kind::Mappings => self.list_mappings()?,
+            Node::Image(it) if it.kind == Kind::Hosts => {
+                crate::network::hosts_file(&mut *self.memory.machine)
+            }
+            _ => return Ok(node.clone()),
+        };
         let inode = self.files.new_inode(Body::file(), node.mode(), self.clock.unix());
-        inode.contents()?.write(0, &self.list_mappings()?)?;
+        inode.contents()?.write(0, &text)?;
         Ok(Node::Scratch(inode))
     }
 

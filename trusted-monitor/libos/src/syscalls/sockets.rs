@@ -8,6 +8,7 @@ use linux_raw_sys::general::{
 use linux_raw_sys::net::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::Address;
 use super::io::or_block;
 use crate::abi::Buffer;
 use crate::descriptors::Object;
@@ -15,7 +16,7 @@ use crate::stream::Stream;
 use crate::{Errno, Process, Result};
 
 /// The `SOCK_` and `EFD_` flags of these names have the same values.
-const CREATION_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
+pub const CREATION_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
 
 /// `struct msghdr`.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -129,10 +130,14 @@ impl Process {
         })
     }
 
-    /// Neither end of a pair has a name, so its address is only a family.
-    pub(super) fn socket_name(&mut self, descriptor: u64, address: u64, len: u64) -> Result {
-        self.socket(descriptor, |process, _| {
-            process.answer(&(AF_UNIX as u16).to_le_bytes(), address, len)
+    pub(super) fn socket_name(&mut self, descriptor: u64, of_peer: bool, address: u64, len: u64) -> Result {
+        self.socket(descriptor, |process, stream| match &stream.tcp {
+            Some(tcp) if of_peer => {
+                process.answer(tcp.peer.get().ok_or(Errno::ENOTCONN)?.as_bytes(), address, len)
+            }
+            Some(_) => process.answer(Address::any().as_bytes(), address, len),
+            // Neither end of a pair has a name, so its address is only a family.
+            None => process.answer(&(AF_UNIX as u16).to_le_bytes(), address, len),
         })
     }
 
@@ -144,9 +149,10 @@ impl Process {
         address: u64,
         len: u64,
     ) -> Result {
-        self.socket(descriptor, |process, _| {
+        self.socket(descriptor, |process, stream| {
             let value = match (level, name) {
                 (SOL_SOCKET, SO_TYPE) => SOCK_STREAM,
+                (SOL_SOCKET, SO_DOMAIN) if stream.tcp.is_some() => AF_INET,
                 (SOL_SOCKET, SO_DOMAIN) => AF_UNIX,
                 (SOL_SOCKET, SO_ERROR | SO_PROTOCOL) => 0,
                 _ => return Err(Errno::ENOPROTOOPT),

@@ -51,6 +51,10 @@ impl Machine for Fake {
         true
     }
 
+    fn call_on(&mut self, _: Call, _: [u64; 2], _: &mut [u8]) -> Option<u64> {
+        None
+    }
+
     fn exit(&self, message: &str) -> ! {
         panic!("{message}")
     }

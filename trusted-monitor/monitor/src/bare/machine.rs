@@ -33,7 +33,7 @@ pub struct Bare {
 impl Bare {
     fn shared(&self, address: u64, len: usize) -> *mut u8 {
         assert!(WINDOW.start <= address && address + len as u64 <= WINDOW.start + VCPU_STRIDE);
-        (address + self.index as u64 * VCPU_STRIDE) as *mut u8
+        self.own_shared(address) as *mut u8
     }
 }
 
@@ -60,6 +60,10 @@ impl Machine for Bare {
 
     fn has_sha(&self) -> bool {
         hushfire_freestanding::cpuid_page_has_sha()
+    }
+
+    fn own_shared(&self, address: u64) -> u64 {
+        address + self.index as u64 * VCPU_STRIDE
     }
 
     fn read_shared(&self, address: u64, bytes: &mut [u8]) {

@@ -2,6 +2,7 @@
 
 mod cpuid;
 mod load;
+mod outside;
 mod registers;
 mod template;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use hushfire_protocol::trust::Reach;
 use hushfire_protocol::trustlet::{LOG, MAX_LOG_SIZE, Outcome, STEP, Step, StepKind};
 pub use registers::Registers;
 pub use template::{Parked, Template};
@@ -45,12 +47,20 @@ pub struct Task<'a> {
     pub tsc_khz: u64,
     /// How much memory it may have.
     pub memory_mib: Option<u32>,
+    /// What it may reach.
+    pub reach: &'a Reach,
 }
 
 impl Task<'_> {
-    /// A step with no input, no time and no limit.
+    /// A step with no input, no time, no limit and no reach.
     pub fn bare(kind: StepKind, tsc_khz: u64) -> Self {
-        Self { kind, input: &[], objects: &[], unix_nanos: 0, tsc_khz, memory_mib: None }
+        let (memory_mib, reach) = (None, Reach::NOTHING);
+        Self { kind, input: &[], objects: &[], unix_nanos: 0, tsc_khz, memory_mib, reach }
+    }
+
+    /// Whether every later call starts from what it leaves.
+    fn makes_template(&self) -> bool {
+        matches!(self.kind, StepKind::Start | StepKind::Load)
     }
 }
 

@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 
 use hushfire_protocol::trustlet::{
-    CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, StepKind, ZEROS,
+    CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, ZEROS,
 };
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -57,7 +57,7 @@ impl Trustlet {
         }
     }
 
-    fn check_limit(&self, task: &Task, more: u64) -> Result<(), Abort> {
+    pub(super) fn check_limit(&self, task: &Task, more: u64) -> Result<(), Abort> {
         let is_past = |mib: &u32| self.space.size().saturating_add(more) > u64::from(*mib) << 20;
         task.memory_mib.filter(is_past).map_or(Ok(()), |mib| Err(Abort::Limit(mib)))
     }
@@ -102,7 +102,7 @@ impl Trustlet {
             }
             Some(Call::Finish) => return self.finish(machine, first, UserAddress(second), third),
             // A template has no objects, or its forks would share them.
-            Some(Call::Create) if !matches!(task.kind, StepKind::Start | StepKind::Load) => {
+            Some(Call::Create) if !task.makes_template() => {
                 self.check_limit(task, first)?;
                 if self.space.create_object(first as usize)?.is_ok() {
                     self.registers.rax = 0;
@@ -110,6 +110,11 @@ impl Trustlet {
                 return Ok(None);
             }
             Some(Call::Create) | None => return Ok(None),
+            Some(call) => {
+                let result = self.reach(machine, task, call, [first, second, third, fourth])?;
+                self.registers.rax = result.unwrap_or(REFUSED);
+                return Ok(None);
+            }
         };
         if self.space.change(UserAddress(first), second, change)?.is_ok() {
             self.registers.rax = 0;

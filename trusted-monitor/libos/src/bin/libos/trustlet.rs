@@ -18,10 +18,15 @@ use crate::HEAP;
 
 pub struct Trustlet;
 
-pub fn call(call: Call, [first, second, third, fourth]: [u64; 4]) -> bool {
+pub fn call(call: Call, arguments: [u64; 4]) -> bool {
+    result_of(call, arguments).is_some()
+}
+
+fn result_of(call: Call, [first, second, third, fourth]: [u64; 4]) -> Option<u64> {
     let result: u64;
     // SAFETY: the monitor keeps every register but RAX. Callers change only the heap before its
-    // first use, and the program's memory, which is borrowed through `Machine` and so not now.
+    // first use, bytes that they hold exclusively, and the program's memory, which is borrowed
+    // through `Machine` and so not now.
     unsafe {
         asm!(
             ".long {instruction}",
@@ -34,7 +39,7 @@ pub fn call(call: Call, [first, second, third, fourth]: [u64; 4]) -> bool {
             options(nostack),
         );
     }
-    result != REFUSED
+    (result != REFUSED).then_some(result)
 }
 
 /// The contents of the zygote image.
@@ -57,6 +62,10 @@ fn program_memory(address: u64, len: usize) -> *mut u8 {
 impl Machine for Trustlet {
     fn call(&mut self, which: Call, arguments: [u64; 4]) -> bool {
         call(which, arguments)
+    }
+
+    fn call_on(&mut self, call: Call, [first, second]: [u64; 2], bytes: &mut [u8]) -> Option<u64> {
+        result_of(call, [first, second, bytes.as_mut_ptr() as u64, bytes.len() as u64])
     }
 
     fn exit(&self, message: &str) -> ! {

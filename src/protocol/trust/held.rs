@@ -1,0 +1,108 @@
+//! A deployment in a monitor: how it gets there, and how it returns after a restart.
+
+use alloc::vec::Vec;
+
+use rand_core::CryptoRng;
+use serde::{Deserialize, Serialize};
+use zeroize::{Zeroize, Zeroizing};
+
+use super::deployment::Header;
+use super::envelope::{self, Decrypt, Envelope, OneTimeKey, PrivateKey, Receiver};
+use super::keys::{Secret, random};
+use super::wire::{self, Format};
+use super::{
+    FunctionKey, MAX_DEPLOYMENT_SIZE, MonitorKeys, ProgressKey, Result, SignedDeployment, Target,
+    TrustError,
+};
+
+/// More than a header and a sealed key add to a deployment.
+const MAX_MESSAGE_SIZE: usize = MAX_DEPLOYMENT_SIZE + 256;
+
+/// A key that the AMD-SP gives only to this release, on this chip, with this firmware or later.
+pub struct ChipKey(Secret);
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    deployment: Vec<u8>,
+    nonce: [u8; 32],
+}
+
+impl Format for Kept {
+    const LABEL: &'static str = "kept deployment";
+}
+
+impl ChipKey {
+    /// Takes what the AMD-SP derived.
+    pub fn new(key: [u8; 32]) -> Self {
+        Self(key.into())
+    }
+
+    fn derive(&self, header: &Kept) -> OneTimeKey {
+        OneTimeKey::derive(&self.0, &wire::labelled("kept deployment's key", &header.nonce))
+    }
+}
+
+/// A deployment and its keys, as a monitor holds them.
+pub struct Held {
+    /// The deployment.
+    pub signed: SignedDeployment,
+    key: FunctionKey,
+    private: PrivateKey,
+    progress: Secret,
+}
+
+impl Held {
+    /// The other end of [`SignedDeployment::seal`].
+    pub(super) fn open(message: &mut [u8], keys: &MonitorKeys) -> Result<Self> {
+        wire::within(MAX_MESSAGE_SIZE, Header::LABEL, message.len())?;
+        let (header, envelope) = Envelope::split::<Header>(message)?;
+        let signed = SignedDeployment::parse(&header.deployment)?;
+        let receiver = envelope::receiver::<Header>(&keys.sealing, signed.hash(), &header.enc)?;
+        Self::unseal(signed, envelope, receiver, keys)
+    }
+
+    /// What a host keeps of a persistent deployment.
+    pub fn keep(&self, chip: &ChipKey, rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
+        let header = Kept { deployment: self.signed.as_bytes().into(), nonce: random(rng) };
+        let key = Zeroizing::new(wire::encode(&self.key));
+        envelope::seal(&header, &[&key], &mut chip.derive(&header))
+    }
+
+    /// The other end of [`Held::keep`].
+    pub(super) fn restore(message: &mut [u8], chip: &ChipKey, keys: &MonitorKeys) -> Result<Self> {
+        wire::within(MAX_MESSAGE_SIZE, Kept::LABEL, message.len())?;
+        let (header, envelope) = Envelope::split::<Kept>(message)?;
+        let signed = SignedDeployment::parse(&header.deployment)?;
+        Self::unseal(signed, envelope, chip.derive(&header), keys)
+    }
+
+    fn unseal(
+        signed: SignedDeployment,
+        envelope: Envelope,
+        mut opener: impl Decrypt,
+        keys: &MonitorKeys,
+    ) -> Result<Self> {
+        let policy = signed.policy();
+        policy.check_realm("monitor", keys.public.realm)?;
+        let plaintext = envelope.open(&mut opener)?;
+        let key = wire::decode::<FunctionKey>(plaintext);
+        plaintext.zeroize();
+        let key = key?;
+        policy.check_realm(FunctionKey::LABEL, key.realm)?;
+        let (private, public) = key.pair();
+        if public != policy.function_key {
+            return Err(TrustError::WrongKey(FunctionKey::LABEL));
+        }
+        Ok(Self { signed, private, progress: key.derive("progress secret"), key })
+    }
+
+    /// What opens a message with header `H` that is sealed to the function key.
+    pub(super) fn receiver<H: Format>(&self, enc: &[u8; 32]) -> Result<Receiver> {
+        envelope::receiver::<H>(&self.private, self.signed.hash(), enc)
+    }
+
+    /// What carries `chain` to another monitor that holds this deployment.
+    pub fn progress_key(&self, chain: Target) -> ProgressKey<'_> {
+        ProgressKey { secret: &self.progress, chain }
+    }
+}
