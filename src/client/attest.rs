@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::{self, Evidence, Monitor, Realm, SignedDeployment};
+use hushfire_protocol::trust::{self, Claim, Evidence, Monitor, Realm, SignedDeployment, TcbFloor};
 use hushfire_sev::{Expected, LaunchDigest, LaunchPlan, LaunchSpec, Report};
 
 use crate::{Error, Root};
@@ -14,7 +14,7 @@ use crate::{Error, Root};
 pub(crate) static RELEASE: LazyLock<Digest> =
     LazyLock::new(|| trust::release_digest(VERIFIER, MONITOR));
 
-/// Checks evidence. The host may supply the two sizes: a wrong one only makes the check fail.
+/// Checks the evidence of a VM whose sizes are known.
 pub struct Verifier {
     /// The VM's memory, in MiB.
     pub memory_mib: u32,
@@ -25,32 +25,56 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Checks that `evidence` comes from this release's monitor, and that `deployment` accepts it.
+    /// As [`Root::attest`].
     pub fn attest(
         &self,
         evidence: &Evidence,
         deployment: &SignedDeployment,
     ) -> Result<Monitor, Error> {
-        let report = Report::parse(&evidence.report)?;
-        self.root.check_realm(&report)?;
-        let policy = deployment.policy();
-        policy.check_realm("root of trust", self.root.realm())?;
-        if !policy.releases.contains(&RELEASE) {
-            return Err(Error::Release);
-        }
+        let Self { memory_mib, vcpu_count, ref root } = *self;
+        let claim = Claim { memory_mib, vcpu_count, evidence: evidence.clone() };
+        root.attest(&claim, deployment, &Demands::default())
+    }
+}
 
-        let expected = Expected {
-            tcb_floor: policy.tcb_floor.into(),
-            ..Expected::new(self.launch_digest()?, evidence.keys.report_data())
+/// What a client asks of a monitor beside what the deployment does.
+#[derive(Clone, Debug, Default)]
+pub struct Demands {
+    /// The oldest firmware that it accepts.
+    pub tcb_floor: TcbFloor,
+    /// The launch digests of other releases' monitors that it accepts.
+    pub other_digests: Vec<LaunchDigest>,
+}
+
+impl Root {
+    /// Checks that `claim` comes from this release's monitor, and that `deployment` accepts it.
+    pub fn attest(
+        &self,
+        claim: &Claim,
+        deployment: &SignedDeployment,
+        demands: &Demands,
+    ) -> Result<Monitor, Error> {
+        let (evidence, policy) = (&claim.evidence, deployment.policy());
+        let report = Report::parse(&evidence.report)?;
+        self.check_realm(&report)?;
+        policy.check_realm("root of trust", self.realm())?;
+        let digest = match demands.other_digests.iter().find(|it| *it == report.digest()) {
+            Some(digest) => *digest,
+            None if policy.releases.contains(&RELEASE) => self.launch_digest(claim)?,
+            None => return Err(Error::Release),
         };
-        self.root.verify(&report, &expected, SystemTime::now())?;
+        let expected = Expected {
+            tcb_floor: policy.tcb_floor.stricter(demands.tcb_floor).into(),
+            ..Expected::new(digest, evidence.keys.report_data())
+        };
+        self.verify(&report, &expected, SystemTime::now())?;
         policy.check_realm("monitor", evidence.keys.realm)?;
         Ok(Monitor::assume_attested(evidence)?)
     }
 
-    fn launch_digest(&self) -> Result<LaunchDigest, Error> {
-        let c_bit = hushfire_sev::c_bit(self.root.realm() == Realm::Simulated);
-        let spec = LaunchSpec::new(VERIFIER, MONITOR, u64::from(self.memory_mib) << 20, c_bit);
-        Ok(LaunchPlan::new(&LaunchSpec { vcpu_count: self.vcpu_count, ..spec })?.digest())
+    fn launch_digest(&self, claim: &Claim) -> Result<LaunchDigest, Error> {
+        let c_bit = hushfire_sev::c_bit(self.realm() == Realm::Simulated);
+        let spec = LaunchSpec::new(VERIFIER, MONITOR, u64::from(claim.memory_mib) << 20, c_bit);
+        Ok(LaunchPlan::new(&LaunchSpec { vcpu_count: claim.vcpu_count, ..spec })?.digest())
     }
 }

@@ -1,5 +1,6 @@
 //! The caller: sends private input, and believes only a reply with a good receipt.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hushfire_protocol::trust::{
@@ -11,7 +12,7 @@ use crate::{Error, Message, Transport, rng, unix_nanos};
 /// Calls the functions of one pinned deployment in one attested monitor.
 #[derive(Clone, Debug)]
 pub struct Caller {
-    deployment: SignedDeployment,
+    deployment: Arc<SignedDeployment>,
     monitor: Monitor,
     timeout: Duration,
 }
@@ -22,7 +23,7 @@ impl Caller {
 
     /// A caller of a `monitor` that was attested against `deployment`.
     pub fn new(deployment: SignedDeployment, monitor: Monitor) -> Self {
-        Self { deployment, monitor, timeout: Self::DEFAULT_TIMEOUT }
+        Self { deployment: deployment.into(), monitor, timeout: Self::DEFAULT_TIMEOUT }
     }
 
     /// Asks the host to abort calls that take longer than `timeout`.

@@ -40,7 +40,19 @@ pub enum Error {
     /// The provider does not accept the release that this client checks for.
     #[error("the deployment does not accept this release of the monitor")]
     Release,
+    /// What the user gave is wrong.
+    #[error("{0}")]
+    Input(String),
+    /// A receipt is sound, but not for what it is shown with.
+    #[error("the receipt is not for this {0}")]
+    OtherCall(&'static str),
     /// A message fails a check.
     #[error(transparent)]
     Trust(#[from] TrustError),
+}
+
+impl Error {
+    pub(crate) fn input(cause: impl ToString) -> Self {
+        Self::Input(cause.to_string())
+    }
 }

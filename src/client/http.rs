@@ -3,6 +3,9 @@
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Child;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
 use serde::Deserialize;
@@ -13,6 +16,9 @@ use crate::{Message, Transport, TransportError};
 /// The most bytes in an answer's head. A small body arrives in the same read.
 const MAX_HEAD_SIZE: usize = 4096;
 const MAX_HEADERS: usize = 16;
+/// The kernel's timer slack adds about as much again.
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection to a `firecracker`'s API socket.
 #[derive(Debug)]
@@ -35,7 +41,46 @@ impl Connection {
         UnixStream::connect(path).map(Self)
     }
 
-    pub(crate) fn put_json(&mut self, target: &str, body: &Value) -> Result<(), TransportError> {
+    /// Connects as soon as `child` listens there. `None` if it ends first.
+    pub fn to_child(path: &Path, child: &mut Child) -> io::Result<Option<Self>> {
+        let deadline = Instant::now() + LISTEN_TIMEOUT;
+        loop {
+            let error = match Self::open(path) {
+                Ok(connection) => return Ok(Some(connection)),
+                Err(error) => error,
+            };
+            if child.try_wait()?.is_some() {
+                return Ok(None);
+            }
+            let early = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
+            if !early || Instant::now() > deadline {
+                return Err(error);
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Makes requests fail if the VMM is silent for this long.
+    pub fn set_patience(&self, patience: Duration) -> io::Result<()> {
+        self.0.set_read_timeout(Some(patience))?;
+        self.0.set_write_timeout(Some(patience))
+    }
+
+    /// Boots the monitor whose image the VMM finds at `image`.
+    pub fn boot_monitor(
+        &mut self,
+        image: &Path,
+        (memory_mib, vcpu_count): (u32, u8),
+        simulate: bool,
+    ) -> Result<(), TransportError> {
+        let machine = json!({ "vcpu_count": vcpu_count, "mem_size_mib": memory_mib });
+        self.put_json("/machine-config", &machine)?;
+        self.put_json("/boot-source", &json!({ "kernel_image_path": image }))?;
+        self.put_json("/sev-config", &json!({ "snp": true, "simulate": simulate }))?;
+        self.put_json("/actions", &json!({ "action_type": "InstanceStart" }))
+    }
+
+    fn put_json(&mut self, target: &str, body: &Value) -> Result<(), TransportError> {
         self.request("PUT", target, body.to_string().as_bytes()).map(drop)
     }
 
@@ -65,6 +110,11 @@ impl Transport for Connection {
         match message {
             Message::Attest => self.request("GET", "/monitor/attestation", &[]),
             Message::Deploy(sealed) => self.request("PUT", "/monitor/deployments", sealed),
+            Message::Restore(kept) => self.request("POST", "/monitor/deployments", kept),
+            Message::Gateway(path) => {
+                self.request("PUT", "/monitor/gateway", zygote_request(path)?.as_bytes())
+            }
+            Message::ExpireSessions => self.request("DELETE", "/monitor/sessions", &[]),
             Message::Withdraw(hash) => {
                 self.request("DELETE", &format!("/monitor/deployments/{}", hex::encode(hash)), &[])
             }
@@ -85,7 +135,7 @@ impl Transport for Connection {
     }
 }
 
-/// The body of `PUT /monitor/zygotes` for the image at `path`.
+/// The body of a request that names a file, such as `PUT /monitor/zygotes`.
 pub fn zygote_request(path: &Path) -> Result<String, TransportError> {
     let path = path.to_str().ok_or_else(|| TransportError::Path(path.into()))?;
     Ok(json!({ "path": path }).to_string())

@@ -5,17 +5,15 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hushfire_sev::{
     Certificate, ClaimedKey, Endorsement, KeyKind, Product, Report, RevocationList, Roots, Tcb,
 };
 use tempfile::NamedTempFile;
-use ureq::tls::TlsConfig;
-use ureq::{Agent, Proxy};
+use ureq::Agent;
 
-use crate::Error;
+use crate::{Error, web};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_SIZE: u64 = 1 << 20;
@@ -132,15 +130,7 @@ impl KeyService {
     }
 
     fn download(&self, path: &str) -> Result<Vec<u8>, ureq::Error> {
-        #[allow(deprecated, reason = "it lacks post-quantum ciphers, and TLS guards nothing here")]
-        let ciphers = Arc::new(rustls::crypto::ring::default_provider());
-        let agent: Agent = Agent::config_builder()
-            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(ciphers).build())
-            // A service without TLS is a mirror close by.
-            .proxy(Proxy::try_from_env().filter(|_| self.url.starts_with("https:")))
-            .timeout_global(Some(TIMEOUT))
-            .build()
-            .into();
+        let agent: Agent = web::config(&self.url).timeout_global(Some(TIMEOUT)).build().into();
         let mut answer = agent.get(format!("{}/{path}", self.url)).call()?;
         answer.body_mut().with_config().limit(MAX_ANSWER_SIZE).read_to_vec()
     }

@@ -31,19 +31,22 @@ mod http;
 mod key_service;
 mod process;
 mod provider;
+pub mod remote;
 mod root;
 mod transport;
 mod vm;
+mod web;
 pub mod zygote;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use hushfire_protocol::trust::{
-    Chain, Deployment, Encoding, Evidence, Function, Limits, Monitor, Payload, Pending, Realm,
-    Reply, SignedDeployment, Stage, Status, TcbFloor, TrustError,
+    Chain, Claim, Deployment, Encoding, Evidence, Function, Limits, Monitor, Payload, Pending,
+    Proof, ProviderKey, Reach, Realm, Reply, Salts, SignedDeployment, Stage, Status, StoreAccess,
+    TcbFloor, TrustError,
 };
 
-pub use self::attest::Verifier;
+pub use self::attest::{Demands, Verifier};
 pub use self::caller::{Caller, Session};
 pub use self::error::Error;
 pub use self::function::{FunctionError, read_function};
@@ -51,7 +54,7 @@ pub use self::http::{Connection, zygote_request};
 pub use self::key_service::{FetchError, KeyService};
 pub use self::provider::Provider;
 pub use self::root::{Amd, Root};
-pub use self::transport::{Message, Transport, TransportError};
+pub use self::transport::{Message, Transport, TransportError, ZYGOTE_TIMEOUT};
 pub use self::vm::{Vm, VmOptions};
 
 /// The operating system's random numbers.

@@ -4,23 +4,18 @@
 //! signals that would end us wait until that name is gone.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{ptr, thread};
+use std::ptr;
 
 use hushfire_host::child::{self, path_of};
 
 use crate::{Connection, Error, TransportError};
-
-/// The kernel's timer slack adds about as much again.
-const POLL_INTERVAL: Duration = Duration::from_micros(50);
-const LISTEN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The process. It is not `Send`, because "its parent" means the thread that started it.
 #[derive(Debug)]
@@ -50,25 +45,9 @@ impl Process {
         let child = command.spawn().map_err(|error| Error::Spawn(program.into(), error))?;
 
         let mut process = Self(child, PhantomData);
-        let connection = process.connect(&socket)?;
-        Ok((process, connection))
-    }
-
-    fn connect(&mut self, socket: &Path) -> Result<Connection, TransportError> {
-        let deadline = Instant::now() + LISTEN_TIMEOUT;
-        loop {
-            let error = match Connection::open(socket) {
-                Ok(connection) => return Ok(connection),
-                Err(error) => error,
-            };
-            if self.0.try_wait()?.is_some() {
-                return Err(self.last_words());
-            }
-            let early = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
-            if !early || Instant::now() > deadline {
-                return Err(error.into());
-            }
-            thread::sleep(POLL_INTERVAL);
+        match Connection::to_child(&socket, &mut process.0).map_err(TransportError::from)? {
+            Some(connection) => Ok((process, connection)),
+            None => Err(process.last_words().into()),
         }
     }
 

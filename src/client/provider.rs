@@ -11,7 +11,7 @@ use hushfire_protocol::trust::{
 use crate::attest::RELEASE;
 use crate::{Error, Message, Transport, rng, unix_nanos};
 
-/// A provider with one deployment, under keys of its own that are never stored.
+/// A provider with one deployment.
 pub struct Provider {
     function_key: FunctionKey,
     deployment: SignedDeployment,
@@ -20,6 +20,7 @@ pub struct Provider {
 
 impl Provider {
     /// Signs a deployment that lets this release run each function on the zygote beside it.
+    /// Its keys are new, and are never stored.
     pub fn new(
         name: &str,
         realm: Realm,
@@ -36,26 +37,63 @@ impl Provider {
         functions: Vec<(Function, Digest)>,
         amend: impl FnOnce(&mut Deployment),
     ) -> Result<Self, Error> {
-        let provider_key = ProviderKey::generate(realm, &mut rng());
-        let function_key = FunctionKey::generate(realm, &mut rng());
+        Self::with_key(&ProviderKey::generate(realm, &mut rng()), name, functions, amend)
+    }
+
+    /// The same, under a lasting key.
+    pub fn with_key(
+        key: &ProviderKey,
+        name: &str,
+        mut functions: Vec<(Function, Digest)>,
+        amend: impl FnOnce(&mut Deployment),
+    ) -> Result<Self, Error> {
+        functions.iter_mut().for_each(|(function, _)| function.salt_with(key, name));
         let zygotes: BTreeSet<_> = functions.iter().map(|(_, zygote)| *zygote).collect();
         let mut policy = Deployment {
             name: name.into(),
             version: 1,
-            realm,
+            realm: key.realm(),
             issued_unix_nanos: unix_nanos(),
-            provider_key: provider_key.public(),
-            function_key: function_key.public(),
+            provider_key: key.public(),
+            function_key: [0; 32],
             zygotes: zygotes.into_iter().collect(),
             functions: functions.iter().map(|(it, zygote)| it.listing(*zygote)).collect(),
             chains: Vec::new(),
             limits: Limits::default(),
+            persistent: false,
             releases: vec![*RELEASE],
             tcb_floor: TcbFloor::default(),
         };
         amend(&mut policy);
-        let functions = functions.into_iter().map(|(function, _)| function).collect();
-        Ok(Self { function_key, deployment: policy.sign(&provider_key)?, functions })
+        Self::sign(key, policy, functions.into_iter().map(|(function, _)| function).collect())
+    }
+
+    /// Numbers it after the latest of the `earlier` deployments of its name. If nothing else has
+    /// changed, it is that very deployment, so callers' pins hold.
+    pub fn following(self, key: &ProviderKey, earlier: &[SignedDeployment]) -> Result<Self, Error> {
+        let policy = self.deployment.policy();
+        let is_ours =
+            |it: &&Deployment| (it.provider_key, &it.name) == (key.public(), &policy.name);
+        let ours = earlier.iter().map(SignedDeployment::policy).filter(is_ours);
+        let Some(latest) = ours.max_by_key(|it| it.version) else { return Ok(self) };
+        let Deployment { version, issued_unix_nanos, .. } = *latest;
+        let again = Deployment { version, issued_unix_nanos, ..policy.clone() };
+        // The key is derived from all the rest.
+        if key.function_key(&again).public() == latest.function_key {
+            return Self::sign(key, again, self.functions);
+        }
+        let next = Deployment { version: version.saturating_add(1), ..policy.clone() };
+        Self::sign(key, next, self.functions)
+    }
+
+    fn sign(
+        key: &ProviderKey,
+        policy: Deployment,
+        functions: Vec<Function>,
+    ) -> Result<Self, Error> {
+        let function_key = key.function_key(&policy);
+        let deployment = Deployment { function_key: function_key.public(), ..policy }.sign(key)?;
+        Ok(Self { function_key, deployment, functions })
     }
 
     /// The deployment, which is public.
@@ -70,7 +108,11 @@ impl Provider {
 
     /// Each function, sealed for any monitor that holds the deployment.
     pub fn seal_functions(&self) -> impl Iterator<Item = Result<Vec<u8>, Error>> {
-        self.functions.iter().map(|function| Ok(function.seal(&self.deployment, &mut rng())?))
+        (0..self.functions.len()).map(|index| self.seal_function(index))
+    }
+
+    pub(crate) fn seal_function(&self, index: usize) -> Result<Vec<u8>, Error> {
+        Ok(self.functions[index].seal(&self.deployment, &mut rng())?)
     }
 
     /// Seals all of that and sends it.

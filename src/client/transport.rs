@@ -11,7 +11,7 @@ use hushfire_protocol::trust::{Evidence, SessionId};
 use crate::Error;
 
 /// How long a runtime may take to start. It is generous, since the machine may be emulated.
-const ZYGOTE_TIMEOUT: Duration = Duration::from_secs(300);
+pub const ZYGOTE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What a client can ask of a monitor.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,12 @@ pub enum Message<'a> {
     Attest,
     /// Take this sealed deployment.
     Deploy(&'a [u8]),
+    /// Take back what an earlier `Deploy` answered.
+    Restore(&'a [u8]),
+    /// Have the gateway at this socket run errands.
+    Gateway(&'a Path),
+    /// End the sessions that have been idle since the last such message.
+    ExpireSessions,
     /// Forget the deployment with this hash, its functions and its sessions.
     Withdraw(Digest),
     /// Start a runtime.
@@ -50,6 +56,12 @@ pub enum TransportError {
     /// The host or the monitor said no.
     #[error("{0}")]
     Refused(String),
+    /// The node has no room for the request, and has not run it.
+    #[error("{0}")]
+    Busy(String),
+    /// The node has replaced the monitor that the request is for, and has not run it.
+    #[error("the node has replaced the monitor, whose sessions have ended with it")]
+    Replaced,
     /// The answer breaks HTTP, or a limit.
     #[error("the host's answer is not understood: {0}")]
     Garbled(String),

@@ -4,7 +4,6 @@ use std::env;
 use std::path::PathBuf;
 
 use hushfire_host::child::{anonymous_file, path_of};
-use serde_json::json;
 
 use crate::process::Process;
 use crate::{Connection, Error, Message, Transport, TransportError};
@@ -44,16 +43,9 @@ impl Vm {
         let image = anonymous_file(hushfire_images::MONITOR).map_err(Error::Scratch)?;
         let (process, connection) = Process::start(&options.firecracker, &image)?;
         let mut vm = Self { process, connection };
-
-        let machine = json!({ "vcpu_count": Self::VCPU_COUNT, "mem_size_mib": options.memory_mib });
-        for (target, body) in [
-            ("/machine-config", machine),
-            ("/boot-source", json!({ "kernel_image_path": path_of(&image) })),
-            ("/sev-config", json!({ "snp": true, "simulate": options.simulate })),
-            ("/actions", json!({ "action_type": "InstanceStart" })),
-        ] {
-            vm.connection.put_json(target, &body).map_err(|error| vm.explain(error))?;
-        }
+        let size = (options.memory_mib, Self::VCPU_COUNT);
+        let booted = vm.connection.boot_monitor(&path_of(&image), size, options.simulate);
+        booted.map_err(|error| vm.explain(error))?;
         Ok(vm)
     }
 

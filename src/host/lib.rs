@@ -1,6 +1,7 @@
 //! What the client, the lab and the tasks all ask of the host's Linux.
 
 pub mod child;
+pub mod durable;
 pub mod testing;
 
 use std::fs::{self, File};

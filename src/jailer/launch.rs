@@ -58,6 +58,9 @@ impl<'a> Launch<'a> {
         let forks = arguments.daemonize || arguments.new_pid_ns;
         command.args(["--id", &arguments.id]).args(StartTime::flags(*started, forks));
         command.args(&arguments.vmm_arguments);
+        if !forks {
+            sys::keep_death_signal(command).cannot(|| "read the parent-death signal".into())?;
+        }
 
         let record = |pid: u32| {
             File::create_new(&pid_file)

@@ -4,7 +4,9 @@ use std::ffi::{CStr, CString, c_int, c_uint, c_ulong};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, parent_id};
 use std::path::Path;
+use std::process::Command;
 use std::{io, mem, ptr};
 
 /// Closes every descriptor from `first` on.
@@ -26,6 +28,23 @@ pub unsafe fn fork() -> io::Result<Option<u32>> {
     // SAFETY: With no other thread, the child inherits no lock or value in mid-change.
     let pid = unsafe { libc::fork() };
     check(pid).map(|()| (pid != 0).then_some(pid.unsigned_abs()))
+}
+
+/// Asks again, once `command` has changed the user, for the signal that this process was to get at
+/// its parent's death. The kernel forgets it at that change.
+pub fn keep_death_signal(command: &mut Command) -> io::Result<()> {
+    let (mut signal, parent): (c_int, _) = (0, parent_id());
+    // SAFETY: The call writes one `int`, to `signal`.
+    check(unsafe { libc::prctl(libc::PR_GET_PDEATHSIG, &raw mut signal) })?;
+    let ask_again = move || {
+        // SAFETY: This option takes only a number.
+        check(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as c_ulong) })?;
+        let has_missed_it = signal != 0 && parent_id() != parent;
+        if has_missed_it { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+    };
+    // SAFETY: The closure only makes system calls.
+    unsafe { command.pre_exec(ask_again) };
+    Ok(())
 }
 
 pub fn new_session() -> io::Result<()> {

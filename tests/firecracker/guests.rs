@@ -148,10 +148,10 @@ pub fn remember() -> &'static [u8] {
         "mov rax, dr0",
         "call 3f",
         "mov dr0, rbx",
-        // KERNEL_GS_BASE, and the local APIC's task priority.
+        // KERNEL_GS_BASE, and the local APIC's error vector.
         "mov ecx, 0xc0000102",
         "call 4f",
-        "mov ecx, 0x808",
+        "mov ecx, 0x837",
         "call 4f",
         // The UART's scratch register, and the masks of both PICs.
         "mov edx, 0x3ff",

@@ -137,6 +137,9 @@ impl Transport for Host {
         let answer = match message {
             Message::Attest => request(Operation::Attest, &[]),
             Message::Deploy(sealed) => request(Operation::Deploy, sealed),
+            Message::Restore(kept) => request(Operation::Restore, kept),
+            Message::ExpireSessions => request(Operation::ExpireSessions, &[]),
+            Message::Gateway(path) => self.monitor.set_gateway(path.into()).map(|()| Vec::new()),
             Message::Withdraw(hash) => request(Operation::Withdraw, &hash),
             Message::LoadFunction(sealed) => request(Operation::LoadFunction, sealed),
             Message::OpenSession(hello) => request(Operation::OpenSession, hello),

@@ -4,6 +4,7 @@ mod boot;
 #[path = "../common/mod.rs"]
 mod common;
 mod host;
+mod hostile;
 mod isolation;
 mod meddling;
 mod traps;

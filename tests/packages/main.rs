@@ -4,9 +4,10 @@
 mod common;
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use common::{Deployed, boot, hushfire, succeeds, text};
@@ -71,4 +72,24 @@ fn the_example_embeds_text_with_onnxruntime() {
     for (other, native) in [(&fever, 1.0), (&temperature, 0.4481), (&stocks, -0.0818)] {
         assert!((likeness(other) - native).abs() < 1e-3, "{} is not {native}", likeness(other));
     }
+}
+
+#[test]
+fn requests_speaks_tls_with_a_listed_host() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("function")).unwrap();
+    fs::write(folder.path().join("function/tls.py"), include_str!("tls.py")).unwrap();
+    let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out function/certificate.pem \
+                   -subj /CN=localhost -addext subjectAltName=DNS:localhost";
+    succeeds(Command::new("openssl").args(request.split(' ')).current_dir(&folder));
+    let mut server = Command::new("python3");
+    hushfire_host::child::tie(server.arg("function/tls.py").current_dir(&folder), Vec::new());
+    let mut server = server.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+
+    let mut run = hushfire(["run", "function", "--simulate", "--timeout", "300", "--zygote"]);
+    run.arg(&ZYGOTE.path).arg(format!("--endpoint=localhost:{port}")).current_dir(&folder);
+    let result = succeeds(run.arg(format!(r#"--input={{"port":{port}}}"#)));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert_eq!(result.trim(), r#"[200,true,"unknown issuer refused"]"#);
 }

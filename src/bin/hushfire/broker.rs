@@ -1,13 +1,11 @@
 //! `hushfire broker`: a key server for attested guests.
 
-use std::fs::File;
-use std::io::Write;
 use std::net::SocketAddr;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use hushfire_client::{Realm, rng};
+use hushfire_host::durable;
 use hushfire_protocol::trust::broker::BrokerKey;
 
 use crate::broker_config::{self, read_key};
@@ -57,7 +55,7 @@ impl Key {
     fn execute(self) -> Result<(), Failure> {
         let realm = if self.simulate { Realm::Simulated } else { Realm::Real };
         if !self.file.exists() {
-            create(&self.file, &BrokerKey::generate(realm, &mut rng()).to_bytes())
+            durable::create(&self.file, &BrokerKey::generate(realm, &mut rng()).to_bytes())
                 .map_err(Failure::writing(&self.file))?;
         }
         let id = read_key(&self.file)?.id();
@@ -67,13 +65,6 @@ impl Key {
         }
         terminal::result(id.to_string().as_bytes())
     }
-}
-
-/// Never replaces a key: the guests that have pinned it would be locked out.
-fn create(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(bytes)?;
-    file.sync_all()
 }
 
 impl Serve {

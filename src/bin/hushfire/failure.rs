@@ -56,7 +56,7 @@ impl From<TrustError> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let advice = match error {
-            Error::Plan(_) => return Self::usage(error),
+            Error::Plan(_) | Error::Input(_) => return Self::usage(error),
             Error::NoCertificate => "\nGive it with --cert. --fetch-cert gets a VCEK from AMD.",
             Error::Certificate(CertificateError::NoIssuer(_)) => {
                 "\nGive it with another --cert, or get it from AMD with --fetch-cert."

@@ -2,19 +2,28 @@
 
 mod broker;
 mod broker_config;
+mod deploy;
 mod doctor;
+mod event;
 mod failure;
 mod hash;
 mod image;
 mod in_lab;
+mod invoke;
 mod job;
+mod key;
 mod measure;
+mod nodes;
 mod open;
 mod run;
 mod seal;
+mod serve;
+mod store;
 mod terminal;
 mod trust;
+mod verify_receipt;
 mod verify_report;
+mod withdraw;
 mod zygote;
 
 use std::process::ExitCode;
@@ -32,6 +41,15 @@ enum Command {
     Run(run::Run),
     #[command(subcommand)]
     Zygote(zygote::ZygoteCommand),
+    Serve(serve::Serve),
+    #[command(subcommand)]
+    Key(key::Key),
+    Deploy(deploy::Deploy),
+    Invoke(invoke::Invoke),
+    VerifyReceipt(verify_receipt::VerifyReceipt),
+    Withdraw(withdraw::Withdraw),
+    #[command(subcommand)]
+    Store(store::StoreCommand),
     Hash(hash::Hash),
     Measure(measure::Measure),
     VerifyReport(verify_report::VerifyReport),
@@ -47,6 +65,13 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(command) => command.execute(),
         Command::Zygote(command) => command.execute(),
+        Command::Serve(command) => command.execute(),
+        Command::Key(command) => command.execute(),
+        Command::Deploy(command) => command.execute(),
+        Command::Invoke(command) => command.execute(),
+        Command::VerifyReceipt(command) => command.execute(),
+        Command::Withdraw(command) => command.execute(),
+        Command::Store(command) => command.execute(),
         Command::Hash(command) => command.execute(),
         Command::Measure(command) => command.execute(),
         Command::VerifyReport(command) => command.execute(),

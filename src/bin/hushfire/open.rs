@@ -39,7 +39,7 @@ impl Open {
         if simulated {
             terminal::warn_of_simulation();
         }
-        terminal::reply(&reply)
+        terminal::reply(&reply, reply.log())
     }
 
     /// `seal` stores no evidence that it has not checked, but a key may have been revoked since.

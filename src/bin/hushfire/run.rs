@@ -1,26 +1,35 @@
 //! `hushfire run`: the whole path, from a Python file to a checked result.
 
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{panic, thread};
 
 use clap::Args;
+use hushfire_client::remote::FunctionSpec;
 use hushfire_client::zygote::Zygote;
-use hushfire_client::{Error, Message, Reply, Transport, TransportError, Vm, VmOptions};
+use hushfire_client::{
+    Error, Message, Reach, Reply, StoreAccess, Transport, TransportError, Vm, VmOptions,
+};
+use hushfire_node::{Gateway, Outside};
 
+use crate::event::{self, Event};
 use crate::failure::Failure;
-use crate::in_lab;
-use crate::job::{Job, JobArgs};
+use crate::job::{Job, JobArgs, NAME};
 use crate::terminal::{self, Narrator};
-
-/// The longest timeout, in seconds: a day.
-const MAX_TIMEOUT: f64 = 86_400.0;
+use crate::{in_lab, store, trust};
 
 /// Boot a microVM, attest it, call a function in it and check the receipt
 #[derive(Args)]
 pub struct Run {
     /// Abort the function if loading and calling it takes longer
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = timeout)]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = event::timeout)]
     timeout: Duration,
+    /// Let the function read and write the sealed files in this directory
+    #[arg(long, value_name = "DIRECTORY")]
+    store: Option<PathBuf>,
+    /// Let the function connect to this. May be repeated
+    #[arg(long = "endpoint", value_name = "HOST:PORT")]
+    endpoints: Vec<String>,
     /// Tell each step and its time on standard error
     #[arg(long, short)]
     verbose: bool,
@@ -36,19 +45,39 @@ impl Run {
             return in_lab::run_again(&self.job, &why);
         }
         let mut narrator = Narrator::new(self.verbose);
-        let job = self.job.read(Vm::VCPU_COUNT)?;
+        let (job, event) = self.job.read(Vm::VCPU_COUNT)?;
+        let (reach, gateway) = self.outside()?;
         // Before the zygote image, whose first build is long to wait for a VM that cannot start.
         let mut vm = self.boot()?;
+        if let Some((_, path)) = &gateway {
+            vm.exchange(Message::Gateway(path)).map_err(Error::from)?;
+        }
         narrator.step("launched the microVM; its verifier checked and started the monitor");
         let zygote = self.job.image.zygote()?;
         narrator.step(format_args!("found the zygote image {}", hex::encode(&zygote.digest[..8])));
 
-        let reply = self.call(&mut vm, job, &zygote, &mut narrator)?;
+        let reply = self.call(&mut vm, (job, reach), &event, &zygote, &mut narrator)?;
         if self.job.trust.simulate {
             terminal::warn_of_simulation();
         }
         // The VM is torn down only after this, so the result does not wait for that.
-        terminal::reply(&reply)
+        terminal::reply(&reply, reply.log())
+    }
+
+    /// What the function may reach and, unless that is nothing, the gateway to it.
+    fn outside(&self) -> Result<(Reach, Option<(Gateway, PathBuf)>), Failure> {
+        let store = if self.store.is_some() { StoreAccess::Write } else { StoreAccess::None };
+        let reach = FunctionSpec { store, endpoints: self.endpoints.clone(), ..Default::default() };
+        let reach = reach.reach();
+        reach.check().map_err(Failure::usage)?;
+        if reach == Reach::default() {
+            return Ok((reach, None));
+        }
+        trust::use_builtin_resolvers();
+        let store = self.store.as_deref().map(store::open).transpose()?.map(Into::into);
+        // The user, who named the endpoints, is also the operator.
+        let gateway = Gateway::anonymous(Outside { store, private_networks: true });
+        Ok((reach, Some(gateway.map_err(Failure::usage)?)))
     }
 
     fn boot(&self) -> Result<Vm, Failure> {
@@ -65,14 +94,15 @@ impl Run {
     fn call(
         &self,
         vm: &mut Vm,
-        job: Job,
+        (job, reach): (Job, Reach),
+        event: &Event,
         zygote: &Zygote,
         narrator: &mut Narrator,
     ) -> Result<Reply, Error> {
-        let evidence = vm.evidence()?;
+        let (evidence, needs_session) = (vm.evidence()?, reach.needs_session());
         // The zygote is public, so it can start while the report is still being checked.
         let (started, sealed) = thread::scope(|scope| {
-            let sealing = scope.spawn(|| job.seal(&evidence, zygote.digest));
+            let sealing = scope.spawn(|| job.seal(&evidence, zygote.digest, reach));
             (vm.load_zygote(&zygote.path), sealing.join())
         });
         let sealed = sealed.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
@@ -82,15 +112,13 @@ impl Run {
         vm.exchange(Message::Deploy(&sealed.deployment))?;
         vm.exchange(Message::LoadFunction(&sealed.function))?;
         narrator.step("deployed the sealed function");
-        let reply = vm.exchange(Message::Call { sealed: &sealed.call, timeout: self.timeout })?;
-        narrator.step("ran the sealed call in a trustlet");
-        let reply = sealed.pending.open(reply, &sealed.monitor)?;
-        narrator.step("opened the reply and checked its receipt");
+        let caller = sealed.caller.with_timeout(self.timeout);
+        let reply = if needs_session {
+            caller.open_session(vm, NAME)?.call(vm, event.payload())?
+        } else {
+            caller.call(vm, NAME, event.payload())?
+        };
+        narrator.step("ran the sealed call in a trustlet, and checked its receipt");
         Ok(reply)
     }
-}
-
-fn timeout(seconds: &str) -> Result<Duration, String> {
-    let seconds = seconds.parse().ok().filter(|it| (0.001..=MAX_TIMEOUT).contains(it));
-    seconds.map(Duration::from_secs_f64).ok_or(format!("give seconds, from 0.001 to {MAX_TIMEOUT}"))
 }

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use hushfire_client::{Encoding, Reply, Status};
 
+use crate::event;
 use crate::failure::Failure;
-use crate::job;
 
 /// Set for a run in the lab, whose streams are pipes even if they end at a terminal.
 pub const RELAYED_TO_TERMINAL: &str = "HUSHFIRE_RELAYED_TO_TERMINAL";
@@ -29,7 +29,7 @@ pub fn result(line: &[u8]) -> Result<(), Failure> {
 }
 
 /// Writes exactly these bytes, unless they are for a terminal.
-fn raw_result(bytes: &[u8]) -> Result<(), Failure> {
+pub fn raw_result(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     if is_shown(&stdout) {
         return result(bytes);
@@ -46,8 +46,8 @@ fn is_shown(stream: &impl IsTerminal) -> bool {
 }
 
 /// Shows the function's log, and then its result or why there is none.
-pub fn reply(reply: &Reply) -> Result<(), Failure> {
-    log(reply.log());
+pub fn reply(reply: &Reply, printed: &[u8]) -> Result<(), Failure> {
+    log(printed);
     let output = reply.output();
     let what = match reply.status() {
         Status::Succeeded if reply.payload().encoding == Encoding::Raw => {
@@ -56,7 +56,7 @@ pub fn reply(reply: &Reply) -> Result<(), Failure> {
         Status::Succeeded => {
             // The function can get around its runtime, and finish with any bytes.
             let json = str::from_utf8(output).map_err(|it| it.to_string());
-            return match json.and_then(|it| job::check_json(it).map_err(|it| it.to_string())) {
+            return match json.and_then(|it| event::check_json(it).map_err(|it| it.to_string())) {
                 Ok(()) => result(output),
                 Err(why) => Err(Failure::Function(format!("the result is not JSON: {why}"))),
             };

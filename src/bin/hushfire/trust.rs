@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_int};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hushfire_client::{Amd, KeyService, Root, TcbFloor};
+use hushfire_client::remote::Trust;
+use hushfire_client::{Amd, Demands, KeyService, Root, TcbFloor};
 use hushfire_sev::{CertificateError, RevocationList};
 use hushfire_vmm::input::{self, Input};
 
@@ -32,7 +33,7 @@ pub struct TrustArgs {
     #[arg(long, value_name = "URL", default_value = KeyService::AMD)]
     key_service: String,
     /// Refuse older firmware, as in snp=24,microcode=219 (also fmc, boot_loader, tee)
-    #[arg(long, value_name = "VERSIONS", value_parser = tcb_floor)]
+    #[arg(long, value_name = "VERSIONS")]
     pub min_tcb: Option<TcbFloor>,
 }
 
@@ -71,6 +72,11 @@ impl TrustArgs {
         Ok(self.min_tcb.unwrap_or_default())
     }
 
+    pub fn trust(&self) -> Result<Trust, Failure> {
+        let demands = Demands { tcb_floor: self.min_tcb.unwrap_or_default(), ..Demands::default() };
+        Ok(Trust { root: self.root()?, demands })
+    }
+
     pub fn has_certificates(&self) -> bool {
         self.fetch_cert || !self.cert.is_empty()
     }
@@ -81,12 +87,12 @@ impl TrustArgs {
 }
 
 /// This program is static, and would not survive loading the host's other name services.
-fn use_builtin_resolvers() {
+pub fn use_builtin_resolvers() {
     unsafe extern "C" {
         fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
     }
     // SAFETY: glibc's `nss.h` declares it so, and it only reads the two strings. No lookup is under
-    // way, since only what `TrustArgs::root` returns makes any.
+    // way, since commands call this before they start a thread.
     unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
 }
 
@@ -110,20 +116,4 @@ pub fn hex_bytes<const N: usize>(text: &str) -> Result<[u8; N], String> {
     hex::decode_to_slice(text.strip_prefix("0x").unwrap_or(text), &mut bytes)
         .map(|()| bytes)
         .map_err(|_| format!("it must be {} hex digits", 2 * N))
-}
-
-fn tcb_floor(versions: &str) -> Result<TcbFloor, String> {
-    let mut floor = TcbFloor::default();
-    for entry in versions.split(',') {
-        let (part, version) = entry.split_once('=').ok_or("write each as PART=NUMBER")?;
-        *match part.trim() {
-            "fmc" => &mut floor.fmc,
-            "boot_loader" => &mut floor.boot_loader,
-            "tee" => &mut floor.tee,
-            "snp" => &mut floor.snp,
-            "microcode" => &mut floor.microcode,
-            _ => return Err("the parts are fmc, boot_loader, tee, snp and microcode".into()),
-        } = version.trim().parse().or(Err("a version is a number from 0 to 255"))?;
-    }
-    Ok(floor)
 }

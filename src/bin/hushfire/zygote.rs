@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use hushfire_client::zygote::{self, Progress, Source, Spec, Zygote};
+use hushfire_client::zygote::{self, Choice, Progress, Zygote};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::failure::Failure;
@@ -22,7 +22,7 @@ pub enum ZygoteCommand {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct SpecArgs {
     /// Add the packages of a requirements file, with pip
     #[arg(long, short, value_name = "FILE", group = "source")]
@@ -54,32 +54,33 @@ pub struct ZygoteArgs {
 impl ZygoteCommand {
     pub fn execute(self) -> Result<(), Failure> {
         let Self::Build { spec, output } = self;
-        let built = zygote::build(&spec.spec(), &output, progress_bar("building the zygote image"));
+        let spec = spec.choice().spec("".as_ref()).map_err(Failure::usage)?;
+        let built = zygote::build(&spec, &output, progress_bar("building the zygote image"));
         terminal::result(hex::encode(built.map_err(Failure::usage)?.digest).as_bytes())
     }
 }
 
 impl SpecArgs {
-    fn spec(&self) -> Spec {
-        let source = (self.requirements.clone().map(Source::Requirements))
-            .or(self.packages.clone().map(Source::Directory))
-            .or(self.oci.clone().map(Source::Oci));
-        let (python, imports) = (self.python.clone(), self.imports.clone());
-        Spec { source: source.unwrap_or_default(), python, imports }
+    fn choice(&self) -> Choice {
+        let Self { requirements, packages, oci, python, imports } = self.clone();
+        Choice { image: None, requirements, packages, oci, python, imports }
     }
 }
 
 impl ZygoteArgs {
+    pub fn choice(&self) -> Choice {
+        Choice { image: self.zygote.clone(), ..self.spec.choice() }
+    }
+
     /// The image, which is built if the cache lacks it.
     pub fn zygote(&self) -> Result<Zygote, Failure> {
-        let found = match &self.zygote {
-            Some(path) => Zygote::open(path),
-            None => {
-                zygote::for_spec(&self.spec.spec(), progress_bar("building the zygote image, once"))
-            }
-        };
-        found.map_err(Failure::usage)
+        self.choice().zygote("".as_ref(), cached_progress()).map_err(Failure::usage)
     }
+}
+
+/// For a build into the cache.
+pub fn cached_progress() -> impl FnMut(Progress) {
+    progress_bar("building the zygote image, once")
 }
 
 /// Shows nothing until a build starts.
@@ -87,6 +88,7 @@ fn progress_bar(announcement: &str) -> impl FnMut(Progress) {
     let mut bar = None;
     move |Progress { done, total }| {
         if total == 0 {
+            bar = None;
             return terminal::note(announcement);
         }
         let new_bar = || {

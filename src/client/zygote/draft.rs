@@ -12,7 +12,10 @@ use crate::files::{Content, Files};
 pub const SHIM: &str = include_str!("../../../trusted-monitor/shims/python.py");
 /// What the shim adds to the standard library.
 pub const SHIM_MODULES: [(&str, &str); 2] = [
-    ("_hushfire_generators.py", include_str!("../../../trusted-monitor/shims/_hushfire_generators.py")),
+    (
+        "_hushfire_generators.py",
+        include_str!("../../../trusted-monitor/shims/_hushfire_generators.py"),
+    ),
     ("hushfire_store.py", include_str!("../../../trusted-monitor/shims/hushfire_store.py")),
 ];
 const SHIM_NAME: &str = "_hushfire.py";

@@ -9,6 +9,9 @@ use crate::files::FileError;
 /// Why there is no image.
 #[derive(Debug, thiserror::Error)]
 pub enum ZygoteError {
+    /// Options that exclude each other were given.
+    #[error("give one of `requirements`, `packages` and `oci`, or else an `image` alone")]
+    Ambiguous,
     /// No such command is on `PATH`.
     #[error("cannot find {0} on PATH: install CPython 3.9 or later, or give its path")]
     NotFound(PathBuf),

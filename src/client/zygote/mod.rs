@@ -9,6 +9,7 @@
 
 mod bytecode;
 mod cache;
+mod choice;
 mod draft;
 mod error;
 mod installed;
@@ -27,6 +28,7 @@ use std::path::{self, Path, PathBuf};
 use hushfire_protocol::Digest;
 
 use self::cache::{Cache, Stamp};
+pub use self::choice::Choice;
 use self::draft::{Draft, SHIM, SHIM_MODULES};
 pub use self::error::ZygoteError;
 use self::interpreter::Interpreter;

@@ -74,11 +74,6 @@ impl Function {
         Ok(Self { name: name.into(), salt: random(rng), code })
     }
 
-    /// What callers know it as.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
     /// Takes its salt from `key`, so that the same code in `deployment` has the same digest again.
     pub fn salt_with(&mut self, key: &ProviderKey, deployment: &str) {
         self.salt = *key.derive("function salt", &(deployment, &self.name));

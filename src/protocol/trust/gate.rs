@@ -13,8 +13,8 @@ use spin::Mutex;
 use super::call::Channel;
 use super::envelope::OneTimeKey;
 use super::{
-    Call, ChipKey, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Receipt, Result, Session,
-    SessionId, Status, Ticket, TrustError, signed,
+    Call, ChipKey, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Receipt, Result,
+    Session, SessionId, Status, Ticket, TrustError, signed,
 };
 use crate::Digest;
 use crate::guest_message::REPORT_SIZE;

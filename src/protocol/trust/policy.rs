@@ -3,6 +3,7 @@
 use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +78,40 @@ pub struct TcbFloor {
     pub snp: u8,
     /// The processor's microcode.
     pub microcode: u8,
+}
+
+impl TcbFloor {
+    /// The higher version of each part.
+    pub fn stricter(self, other: Self) -> Self {
+        Self {
+            fmc: self.fmc.max(other.fmc),
+            boot_loader: self.boot_loader.max(other.boot_loader),
+            tee: self.tee.max(other.tee),
+            snp: self.snp.max(other.snp),
+            microcode: self.microcode.max(other.microcode),
+        }
+    }
+}
+
+/// As in `snp=24,microcode=219`.
+impl FromStr for TcbFloor {
+    type Err = &'static str;
+
+    fn from_str(versions: &str) -> core::result::Result<Self, &'static str> {
+        let mut floor = Self::default();
+        for entry in versions.split(',') {
+            let (part, version) = entry.split_once('=').ok_or("write each as PART=NUMBER")?;
+            *match part.trim() {
+                "fmc" => &mut floor.fmc,
+                "boot_loader" => &mut floor.boot_loader,
+                "tee" => &mut floor.tee,
+                "snp" => &mut floor.snp,
+                "microcode" => &mut floor.microcode,
+                _ => return Err("the parts are fmc, boot_loader, tee, snp and microcode"),
+            } = version.trim().parse().or(Err("a version is a number from 0 to 255"))?;
+        }
+        Ok(floor)
+    }
 }
 
 /// The name of a release: of its boot verifier and its monitor's bzImage.

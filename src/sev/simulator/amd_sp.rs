@@ -2,7 +2,8 @@
 
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::guest_message::{
-    GuestMessage, Header, KEY_REQUEST, REPORT_REQUEST, REPORT_SIZE, ReportRequest, ReportResponse, VMPCK0_OFFSET,
+    GuestMessage, Header, KEY_REQUEST, REPORT_REQUEST, REPORT_SIZE, ReportRequest, ReportResponse,
+    VMPCK0_OFFSET,
 };
 use zerocopy::{FromBytes, FromZeros};
 

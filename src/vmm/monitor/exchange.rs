@@ -46,7 +46,15 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
         };
         // In this order, the alarm never rings before the clock shows the deadline.
         let started = Instant::now();
-        Ok(Self { vm, request, incoming, started, timeout, gateway: None, _alarm: Alarm::set(timeout)? })
+        Ok(Self {
+            vm,
+            request,
+            incoming,
+            started,
+            timeout,
+            gateway: None,
+            _alarm: Alarm::set(timeout)?,
+        })
     }
 
     pub fn finish(mut self) -> Result<Answer, Fault> {
@@ -73,10 +81,11 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                     self.incoming.len = found as u64;
                 }
                 Reason::Errand => {
-                    let answer = self.run_errand(&self.read_data(outgoing)?).unwrap_or_else(|why| {
-                        log::warn!("The gateway did not run an errand: {why}");
-                        Vec::new()
-                    });
+                    let answer =
+                        self.run_errand(&self.read_data(outgoing)?).unwrap_or_else(|why| {
+                            log::warn!("The gateway did not run an errand: {why}");
+                            Vec::new()
+                        });
                     self.mailbox().write_chunk(&answer)?;
                     self.incoming.len = answer.len() as u64;
                 }

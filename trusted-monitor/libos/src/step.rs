@@ -21,7 +21,9 @@
 use alloc::collections::BTreeSet;
 use alloc::format;
 
-use hushfire_protocol::trustlet::{Call, MAX_DATA_SIZE, MAX_LOG_SIZE, Outcome, REFERENCE_SIZE, StepKind};
+use hushfire_protocol::trustlet::{
+    Call, MAX_DATA_SIZE, MAX_LOG_SIZE, Outcome, REFERENCE_SIZE, StepKind,
+};
 use rand_chacha::ChaCha20Rng;
 use rand_core::{Rng, SeedableRng};
 use zerocopy::{Immutable, IntoBytes};

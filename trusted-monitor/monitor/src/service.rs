@@ -16,6 +16,7 @@ use hushfire_protocol::trustlet::StepKind;
 use hushfire_protocol::zygote::Index;
 use spin::Mutex;
 
+use crate::Machine;
 use crate::amd_sp::{self, LazyChipKey};
 use crate::function::Function;
 use crate::idle::{Awake, Idle};
@@ -25,7 +26,6 @@ use crate::memory::OutOfMemory;
 use crate::refusal::Refusal;
 use crate::trustlet::{Stepped, Task, Template, Trustlet};
 use crate::verdict::Verdict;
-use crate::Machine;
 
 /// How much of a failed zygote's output goes into the refusal.
 const MAX_EXCERPT: usize = 4096;
@@ -115,7 +115,10 @@ impl<M: Machine> Vcpu<M> {
         self.tsc_khz = tsc_khz;
         let frees_memory = matches!(
             operation,
-            Operation::CloseSession | Operation::ExpireSessions | Operation::Tidy | Operation::Withdraw
+            Operation::CloseSession
+                | Operation::ExpireSessions
+                | Operation::Tidy
+                | Operation::Withdraw
         );
         if !frees_memory && !self.machine.has_room() {
             return Err(OutOfMemory.into());

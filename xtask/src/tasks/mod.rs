@@ -7,6 +7,7 @@ mod demo;
 mod hardware;
 mod kernel;
 mod lint;
+mod sdk;
 mod setup;
 mod step;
 mod test;
@@ -41,6 +42,8 @@ xflags::xflags! {
         cmd kernel {}
         /// Build the programs in tests/clients, which the tests run.
         cmd clients {}
+        /// Build the Python SDK's wheel in target/wheels.
+        cmd sdk {}
         /// Measure Hushfire and its peers.
         cmd bench {
             /// The benchmarks to run. The default is all of them.
@@ -79,6 +82,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Lint(_) => lint::run(&workspace)?,
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
+        XtaskCmd::Sdk(_) => sdk::release(&workspace)?,
         XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,
         XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,
         XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,

@@ -62,7 +62,7 @@ pub fn python_tools(workspace: &Workspace) -> Result<PathBuf> {
         return Ok(tools);
     }
     pip()?;
-    step::narrate("Installing ruff, mypy and sev-snp-measure in the cache", || {
+    step::narrate("Installing Python's tools in the cache", || {
         step::execute(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
         step::execute(Command::new(tools.join("pip")).args(["install", "-qr"]).arg(&pins))?;
         Ok(fs::copy(&pins, &installed_pins)?)

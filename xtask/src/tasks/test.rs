@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::workspace::Workspace;
-use super::{clients, kernel, lint, setup, step};
+use super::{clients, kernel, lint, sdk, setup, step};
 
 /// The packages whose integration tests use KVM, and where those are. No other test does.
 const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
@@ -34,6 +34,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     lint::run(workspace)?;
     kernel::run(workspace)?;
     clients::run(workspace)?;
+    sdk::for_tests(workspace)?;
 
     step::command("Building the tests", &mut cargo_test(workspace, "--no-run"))?;
     match hushfire_host::kvm() {
@@ -76,6 +77,12 @@ fn in_lab(workspace: &Workspace) -> Result<()> {
             }
         }
     }
-    eprintln!("Skipping `packages`, `zygotes` and every Python but the default: too slow here.");
-    step::execute(cargo.args(["--", "--skip", "other_pythons"]))
+    eprintln!("Skipping `packages`, `zygotes`, 256 MiB calls and other Pythons: too slow here.");
+    step::execute(cargo.args([
+        "--",
+        "--skip",
+        "other_pythons",
+        "--skip",
+        "large_inputs_and_outputs",
+    ]))
 }

@@ -3,6 +3,7 @@
 use alloc::string::ToString;
 
 use super::*;
+use crate::trust::broker::Claim;
 use crate::trust::broker::*;
 
 const SECRET: &[u8] = b"a disk's key";

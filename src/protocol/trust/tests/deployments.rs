@@ -57,7 +57,7 @@ fn another_provider_cannot_take_over_a_name() {
         Deployment { provider_key: impostor.key.public(), ..provider.deployment.policy().clone() };
     let copy = policy.sign(&impostor.key).unwrap();
     let mut sealed = copy.seal(&impostor.function_key, &monitor, &mut rng()).unwrap();
-    assert_eq!(gate.deploy(&mut sealed), Err(TrustError::WrongKey("function key")));
+    assert_eq!(gate.deploy(&mut sealed).map(drop), Err(TrustError::WrongKey("function key"))).map(drop);
 
     // Nor does deploying after the real one.
     gate.deploy(&mut provider.sealed_for(&monitor)).unwrap();
@@ -70,7 +70,7 @@ fn another_provider_cannot_take_over_a_name() {
 fn a_function_key_opens_in_one_monitor_only() {
     let (_, monitor, provider) = deployed();
     let result = boot(Realm::Real).0.deploy(&mut provider.sealed_for(&monitor));
-    assert_eq!(result, Err(TrustError::Unsealing("sealed deployment")));
+    assert_eq!(result.map(drop), Err(TrustError::Unsealing("sealed deployment")));
 }
 
 #[test]
@@ -107,8 +107,22 @@ fn a_policy_has_to_be_consistent_and_small() {
 #[test]
 fn a_monitor_holds_a_bounded_number_of_deployments() {
     let (gate, monitor, first) = deployed();
-    let deploy = |provider: &Provider| gate.deploy(&mut provider.sealed_for(&monitor));
+    let deploy = |provider: &Provider| gate.deploy(&mut provider.sealed_for(&monitor)).map(drop);
     (1..MAX_DEPLOYMENTS).for_each(|_| deploy(&Provider::new(Realm::Real)).unwrap());
     assert!(matches!(deploy(&Provider::new(Realm::Real)), Err(TrustError::Full(..))));
     assert_eq!(deploy(&first), Ok(()));
+}
+
+#[test]
+fn a_kept_deployment_returns_only_under_its_chip_key() {
+    let (gate, monitor, provider) = deployed();
+    let (chip, held) = (ChipKey::new([1; 32]), gate.deploy(&mut provider.sealed_for(&monitor)));
+    let kept = held.unwrap().keep(&chip, &mut rng()).unwrap();
+
+    let (later, _) = boot(monitor.keys.realm);
+    let elsewhere = later.restore(&mut kept.clone(), &ChipKey::new([2; 32]));
+    assert_eq!(elsewhere, Err(TrustError::Unsealing("kept deployment")));
+    assert!(later.open_call(&mut provider.call().0).is_err());
+    later.restore(&mut { kept }, &chip).unwrap();
+    assert!(later.open_call(&mut provider.call().0).is_ok());
 }

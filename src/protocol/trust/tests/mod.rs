@@ -149,7 +149,7 @@ fn a_signed_value_is_a_standard_cose_sign1() {
     let provider = Provider::new(Realm::Real);
     let signed = CoseSign1::from_tagged_slice(provider.deployment.as_bytes()).unwrap();
     assert_eq!(signed.protected.header.alg, Some(Algorithm::Assigned(iana::Algorithm::EdDSA)));
-    let key = provider.key.signing.verifying_key();
+    let key = provider.key.signing().verifying_key();
     signed.verify_signature(&[], |it, data| key.verify_strict(data, &it.try_into()?)).unwrap();
 }
 

@@ -41,7 +41,8 @@ impl Process {
     pub(super) fn connect(&mut self, descriptor: u64, address: u64) -> Result {
         self.socket(descriptor, |process, stream| {
             let tcp = stream.tcp.as_ref().filter(|it| it.peer.get().is_none());
-            let (tcp, peer) = (tcp.ok_or(Errno::EISCONN)?, process.memory.read::<Address>(address)?);
+            let (tcp, peer) =
+                (tcp.ok_or(Errno::EISCONN)?, process.memory.read::<Address>(address)?);
             let wanted = SocketAddrV4::new(Ipv4Addr::from(peer.host), peer.port.get());
             let machine = &mut *process.memory.machine;
             let index = network::endpoints(machine).iter().position(|(_, at)| *at == wanted);

@@ -130,7 +130,13 @@ impl Process {
         })
     }
 
-    pub(super) fn socket_name(&mut self, descriptor: u64, of_peer: bool, address: u64, len: u64) -> Result {
+    pub(super) fn socket_name(
+        &mut self,
+        descriptor: u64,
+        of_peer: bool,
+        address: u64,
+        len: u64,
+    ) -> Result {
         self.socket(descriptor, |process, stream| match &stream.tcp {
             Some(tcp) if of_peer => {
                 process.answer(tcp.peer.get().ok_or(Errno::ENOTCONN)?.as_bytes(), address, len)

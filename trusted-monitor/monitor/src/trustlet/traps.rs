@@ -5,9 +5,7 @@
 
 use alloc::vec::Vec;
 
-use hushfire_protocol::trustlet::{
-    CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, ZEROS,
-};
+use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, ZEROS};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::{Task, Trustlet, cpuid};

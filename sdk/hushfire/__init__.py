@@ -1,0 +1,21 @@
+"""Deploy and call Python functions in attested, confidential microVMs."""
+
+from .calls import Deployment, Function, Reply, Session
+from .client import Client, Trust, new_key, verify_receipt
+from .errors import Busy, Error, FunctionError, NodeError, TrustError
+
+__all__ = [
+    "Busy",
+    "Client",
+    "Deployment",
+    "Error",
+    "Function",
+    "FunctionError",
+    "NodeError",
+    "Reply",
+    "Session",
+    "Trust",
+    "TrustError",
+    "new_key",
+    "verify_receipt",
+]

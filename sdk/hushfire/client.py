@@ -1,0 +1,115 @@
+"""Nodes, whom to believe, and what a provider does."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Union
+
+from . import _native
+from .calls import Deployment
+
+StrPath = Union[str, "os.PathLike[str]"]
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Whose reports to believe. The default believes nobody's."""
+
+    simulate: bool = False
+    """Accept simulated SEV-SNP, which protects nothing, and refuse the real thing."""
+    certs: Sequence[StrPath] = ()
+    """Files with VCEKs, or VLEKs and their issuers."""
+    crls: Sequence[StrPath] = ()
+    """Files with AMD's revocation lists."""
+    fetch: bool = False
+    """Get whichever of those are missing from AMD's key service, and cache them."""
+    min_tcb: str | None = None
+    """The oldest firmware to accept, as in `snp=24,microcode=219`."""
+    measurements: Sequence[str] = ()
+    """The launch digests of other releases' monitors to accept."""
+
+    def _read(self) -> _native._Trust:
+        if self.simulate and (self.certs or self.crls or self.fetch):
+            raise ValueError("a simulated report has no certificates")
+        certs, crls = ([Path(it).read_bytes() for it in paths] for paths in (self.certs, self.crls))
+        return self.simulate, certs, crls, self.fetch, self.min_tcb, list(self.measurements)
+
+
+class Client:
+    """The way to one node, or to several. Only changing what they hold needs their `token`."""
+
+    def __init__(
+        self,
+        *urls: str,
+        trust: Trust,
+        token: str | None = None,
+        allow_plain_http: bool = False,
+    ) -> None:
+        nodes = list(urls) or ["http://127.0.0.1:4151"]
+        self._native = _native.Client(nodes, token, allow_plain_http, trust._read())
+
+    def deploy(
+        self,
+        what: StrPath | Mapping[str, Any],
+        *,
+        key: StrPath,
+        keep_previous: bool = False,
+        **function: Any,
+    ) -> Deployment:
+        """Deploys a manifest or its file, or one function with the fields that a manifest gives it."""
+        base = Path()
+        if isinstance(what, Mapping):
+            manifest = dict(what)
+        elif Path(what).suffix.lower() == ".json":
+            manifest, base = json.loads(Path(what).read_bytes()), Path(what).parent
+        else:
+            manifest, function = None, {**function, "path": what}
+        if manifest is not None and function:
+            raise ValueError(f"a manifest has to give its functions {', '.join(function)} itself")
+        text = json.dumps(function or manifest, default=os.fspath)
+        secret = Path(key).read_bytes()
+        return self.deployment(self._native.deploy(text, not function, base, secret, keep_previous))
+
+    def deployment(self, hash: str) -> Deployment:
+        """The deployment with this hash, on a node that has passed attestation."""
+        return Deployment(self._native.find(hash), hash)
+
+    def withdraw(self, hash: str) -> None:
+        """Has the nodes forget a deployment."""
+        self._native.withdraw(hash)
+
+    def put(self, path: StrPath, contents: bytes | None = None) -> str:
+        """Stores a file or a folder, or `contents` as that file. The name returned is a secret."""
+        return self._native.put(path, contents)
+
+    def get(self, name: str) -> bytes:
+        """The checked contents of a stored file."""
+        return self._native.get(name)
+
+    def remove(self, name: str) -> None:
+        """Removes a stored file."""
+        self._native.remove(name)
+
+
+def new_key(path: StrPath, *, simulate: bool = False) -> str:
+    """Writes a new provider's key, which replaces no file, and returns its public half."""
+    return _native.new_key(path, simulate)
+
+
+def verify_receipt(
+    receipt: bytes,
+    *,
+    deployment: str,
+    trust: Trust,
+    salts: bytes | None = None,
+    input: bytes | None = None,
+    output: bytes | None = None,
+) -> dict[str, Any]:
+    """Checks a receipt with no node, and returns what it proves."""
+    offline = _native.Client([], None, False, trust._read())
+    facts: dict[str, Any] = json.loads(offline.verify(receipt, deployment, salts, input, output))
+    return facts

@@ -1,0 +1,74 @@
+//! `hushfire deploy`: gives functions to the attested monitors of nodes.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use hushfire_client::StoreAccess;
+use hushfire_client::remote::{self, FunctionSpec, Manifest};
+use hushfire_client::zygote::Choice;
+use hushfire_vmm::input::{self, Input};
+
+use crate::failure::Failure;
+use crate::nodes::ManagedNodeArgs;
+use crate::trust::TrustArgs;
+use crate::zygote::{ZygoteArgs, cached_progress};
+use crate::{key, terminal};
+
+/// Attest nodes, send them functions sealed, and print the deployment's hash for callers to pin
+#[derive(Args)]
+pub struct Deploy {
+    /// A manifest (*.json), or one function: a Python file, a folder or a zip
+    file: PathBuf,
+    /// The provider's key, from `hushfire key new`
+    #[arg(long, value_name = "FILE", env = "HUSHFIRE_KEY")]
+    key: PathBuf,
+    /// Do not withdraw earlier deployments of the same name
+    #[arg(long)]
+    keep_previous: bool,
+    #[command(flatten)]
+    nodes: ManagedNodeArgs,
+    /// Let the function read stored files, or also write them
+    #[arg(long, value_parser = ["read", "write"], help_heading = "Without a manifest")]
+    store: Option<String>,
+    /// Let the function connect to this. May be repeated
+    #[arg(long = "endpoint", value_name = "HOST:PORT", help_heading = "Without a manifest")]
+    endpoints: Vec<String>,
+    #[command(flatten, next_help_heading = "Without a manifest")]
+    image: ZygoteArgs,
+    #[command(flatten)]
+    trust: TrustArgs,
+}
+
+impl Deploy {
+    pub fn execute(self) -> Result<(), Failure> {
+        let ((manifest, base), key) = (self.manifest()?, key::read(&self.key)?);
+        self.trust.required_floor()?;
+        let (trust, nodes) = (self.trust.trust()?, self.nodes.nodes()?);
+        let (what, who) = ((&manifest, base), (&key, &trust));
+        let deployment = remote::deploy(what, who, &nodes, self.keep_previous, cached_progress())?;
+        if self.trust.simulate {
+            terminal::warn_of_simulation();
+        }
+        terminal::result(hex::encode(deployment.hash()).as_bytes())
+    }
+
+    /// With the directory that its paths start from.
+    fn manifest(&self) -> Result<(Manifest, &Path), Failure> {
+        let (zygote, endpoints) = (self.image.choice(), self.endpoints.clone());
+        let store = match self.store.as_deref() {
+            Some("write") => StoreAccess::Write,
+            Some(_) => StoreAccess::Read,
+            None => StoreAccess::None,
+        };
+        if !self.file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+            let (path, zygote) = (self.file.clone(), Some(zygote));
+            let function = FunctionSpec { path, zygote, store, endpoints, ..Default::default() };
+            return Ok((Manifest::of_function(function), "".as_ref()));
+        } else if zygote != Choice::default() || self.store.is_some() || !endpoints.is_empty() {
+            return Err(Failure::usage("a manifest names its own images, store and endpoints"));
+        }
+        let file = Input::new("manifest", &self.file);
+        let manifest = input::json(&file.read_small()?).map_err(|error| file.invalid(error))?;
+        Ok((manifest, self.file.parent().unwrap_or(&self.file)))
+    }
+}

@@ -1,0 +1,56 @@
+//! `hushfire key`: a provider's lasting secret.
+
+use std::path::{Path, PathBuf};
+
+use clap::Subcommand;
+use hushfire_client::{ProviderKey, Realm, rng};
+use hushfire_host::durable;
+use hushfire_vmm::input::Input;
+
+use crate::failure::Failure;
+use crate::terminal;
+
+/// Manage the key that a provider deploys with. Each command prints its public half
+#[derive(Subcommand)]
+pub enum Key {
+    /// Make a key. An existing file is never replaced
+    New {
+        file: PathBuf,
+        /// Make it for simulated monitors, which protect nothing
+        #[arg(long)]
+        simulate: bool,
+    },
+    /// Erase the root of all function keys and make another. The next deploy takes it up
+    Rotate { file: PathBuf },
+    /// Only print it
+    Show { file: PathBuf },
+}
+
+impl Key {
+    pub fn execute(self) -> Result<(), Failure> {
+        let key = match self {
+            Self::New { file, simulate } => {
+                let realm = if simulate { Realm::Simulated } else { Realm::Real };
+                let key = ProviderKey::generate(realm, &mut rng());
+                durable::create(&file, &key.to_bytes()).map_err(Failure::writing(&file))?;
+                key
+            }
+            Self::Rotate { file } => {
+                let mut key = read(&file)?;
+                key.rotate(&mut rng());
+                // Through any link, or the old root would stay behind it.
+                let written =
+                    file.canonicalize().and_then(|it| durable::replace(&it, &key.to_bytes()));
+                written.map_err(Failure::writing(&file))?;
+                key
+            }
+            Self::Show { file } => read(&file)?,
+        };
+        terminal::result(hex::encode(key.public()).as_bytes())
+    }
+}
+
+pub fn read(path: &Path) -> Result<ProviderKey, Failure> {
+    let file = Input::new("key", path);
+    Ok(ProviderKey::parse(&file.read_small()?).map_err(|error| file.invalid(error))?)
+}

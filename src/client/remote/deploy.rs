@@ -1,0 +1,92 @@
+//! Deploying: sign the policy, attest each node's monitor, and only then hand it the key.
+
+use std::path::Path;
+
+use hushfire_protocol::Digest;
+use hushfire_protocol::trust::{Deployment, ProviderKey, SignedDeployment};
+use ureq::http::Method;
+
+use super::node::{delete_on_each, path_of};
+use super::{Manifest, Node, Trust};
+use crate::zygote::Progress;
+use crate::{Error, Provider, read_function};
+
+/// Deploys what `manifest` describes, with its paths from `base`, on all of `nodes`.
+///
+/// Unless `keep_previous` is set, the provider's other deployments of that name are then withdrawn.
+pub fn deploy(
+    (manifest, base): (&Manifest, &Path),
+    (key, trust): (&ProviderKey, &Trust),
+    nodes: &[Node],
+    keep_previous: bool,
+    mut progress: impl FnMut(Progress),
+) -> Result<SignedDeployment, Error> {
+    check_trust(key, trust)?;
+    if nodes.is_empty() {
+        return Err(Error::input("no node was named"));
+    }
+    let (limits, chains, specs) = (manifest.limits()?, manifest.chains()?, &manifest.functions);
+    let (mut functions, mut zygotes) = (Vec::new(), Vec::new());
+    for (name, spec) in specs {
+        let is_unknown = |url: &&String| !nodes.iter().any(|node| node.is_at(url));
+        if let Some(url) = spec.nodes.iter().flatten().find(is_unknown) {
+            return Err(Error::input(format!("{name} is for {url}, which is not among the nodes")));
+        }
+        // Joined to `base`, no path at all would be the whole project, with its keys.
+        if spec.path.as_os_str().is_empty() {
+            return Err(Error::input(format!("the function {name} has no path")));
+        }
+        let function = read_function(name, &base.join(&spec.path)).map_err(Error::input)?;
+        let choice = spec.zygote.as_ref().unwrap_or(&manifest.zygote);
+        let zygote = choice.zygote(base, &mut progress).map_err(Error::input)?;
+        functions.push((function, zygote.digest));
+        zygotes.push(zygote);
+    }
+
+    let amend = |policy: &mut Deployment| {
+        for (listing, spec) in policy.functions.iter_mut().zip(specs.values()) {
+            (listing.callable, listing.reach) = (!spec.stage_only, spec.reach());
+        }
+        (policy.chains, policy.limits) = (chains, limits);
+        (policy.persistent, policy.tcb_floor) = (manifest.persistent, trust.demands.tcb_floor);
+    };
+    // Before any node starts a VM for it.
+    let provider =
+        Provider::with_key(key, &manifest.name, functions, amend).map_err(Error::input)?;
+
+    let standings = nodes.iter().map(|node| node.enrol(&key.public()));
+    let (claims, earlier): (Vec<_>, Vec<_>) = standings.collect::<Result<_, _>>()?;
+    let provider = provider.following(key, &earlier.concat())?;
+    let (deployment, path) = (provider.deployment(), path_of(provider.deployment().hash()));
+
+    for (node, claim) in nodes.iter().zip(&claims) {
+        let monitor = trust.root.attest(claim, deployment, &trust.demands)?;
+        node.manage(Method::PUT, &path, provider.seal_deployment(&monitor)?)?;
+        for (index, (spec, zygote)) in specs.values().zip(&zygotes).enumerate() {
+            if spec.nodes.as_ref().is_none_or(|urls| urls.iter().any(|url| node.is_at(url))) {
+                node.offer(zygote)?;
+                let path = format!("{path}/functions/{index}");
+                node.manage(Method::PUT, &path, provider.seal_function(index)?)?;
+            }
+        }
+    }
+    if !keep_previous {
+        delete_on_each(nodes, &format!("{path}/others"))?;
+    }
+    Ok(deployment.clone())
+}
+
+/// Has each of `nodes` forget a deployment.
+pub fn withdraw(nodes: &[Node], deployment: &Digest) -> Result<(), Error> {
+    delete_on_each(nodes, &path_of(deployment))
+}
+
+fn check_trust(key: &ProviderKey, trust: &Trust) -> Result<(), Error> {
+    let (ours, theirs) = (key.realm(), trust.root.realm());
+    if ours != theirs {
+        return Err(Error::input(format!(
+            "the key is for {ours} monitors, and not for {theirs} ones"
+        )));
+    }
+    Ok(())
+}

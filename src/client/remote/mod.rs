@@ -1,0 +1,26 @@
+//! Providers and callers of the nodes that `hushfire serve` runs.
+//!
+//! A provider describes its functions in a [`Manifest`] and [`deploy`]s them. A caller pins the
+//! deployment's hash in a [`Remote`], and gets an [`Outcome`] whose proof anyone can [`verify`].
+
+mod deploy;
+mod invoke;
+mod manifest;
+mod node;
+mod proof;
+pub mod stored;
+
+pub use self::deploy::{deploy, withdraw};
+pub use self::invoke::{Outcome, Remote, RemoteSession};
+pub use self::manifest::{FunctionSpec, Manifest};
+pub use self::node::{DEFAULT_NODE, Node, Standing};
+pub use self::proof::{Opening, status_name, verify};
+use crate::{Demands, Root};
+
+/// Which monitors a client believes.
+pub struct Trust {
+    /// Who has to have signed their reports.
+    pub root: Root,
+    /// What else it asks of them.
+    pub demands: Demands,
+}

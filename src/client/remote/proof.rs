@@ -1,0 +1,114 @@
+//! Checks a stored receipt, with no node at hand.
+
+use hushfire_protocol::Digest;
+use hushfire_protocol::trust::{
+    Encoding, Leg, MAX_STAGES, Payload, Proof, Receipt, Salts, SignedDeployment, Status,
+};
+use hushfire_sev::Report;
+use serde_json::{Value, json};
+
+use super::Trust;
+use crate::Error;
+
+/// What a caller reveals of a call.
+pub struct Opening<'a> {
+    /// The call's salts.
+    pub salts: Salts,
+    /// Its input.
+    pub input: Option<&'a [u8]>,
+    /// Its output.
+    pub output: Option<&'a [u8]>,
+}
+
+/// Checks `proof`, that it is of the `pinned` deployment, and whatever `opening` reveals.
+/// Gives all that it proves.
+pub fn verify(
+    proof: &Proof,
+    trust: &Trust,
+    pinned: Option<&Digest>,
+    opening: Option<Opening>,
+) -> Result<Value, Error> {
+    let deployment = SignedDeployment::parse(&proof.deployment)?;
+    let target = deployment.entry(&proof.entry)?;
+    demand(proof.legs.len() <= MAX_STAGES, "many monitors")?;
+    let receipts = proof.legs.iter().map(|Leg { claim, receipt }| {
+        Ok(Receipt::parse(receipt, &trust.root.attest(claim, &deployment, &trust.demands)?)?)
+    });
+    let receipts = receipts.collect::<Result<Vec<_>, Error>>()?;
+    let (first, last) = receipts.first().zip(receipts.last()).ok_or(Error::OtherCall("call"))?;
+    demand(pinned.is_none_or(|hash| hash == deployment.hash()), "deployment")?;
+    demand(first.subject.target == target, "function")?;
+    // A provider can seal progress of its own, so a chain counts only from its start.
+    let is_whole = first.subject.encoding != Encoding::Progress
+        && receipts.windows(2).all(|pair| pair[1].continues(&pair[0]));
+    demand(is_whole, "chain from its start")?;
+
+    let (mut input_fits, mut output_fits) = (None, None);
+    if let Some(Opening { salts, input, output }) = opening {
+        let (sent, given) = (first.subject.encoding, last.encoding);
+        input_fits = input.map(|it| fits(sent, it, |it| salts.input(it) == first.subject.input));
+        output_fits = output.map(|it| fits(given, it, |it| salts.output(it) == last.output));
+    }
+    demand(input_fits != Some(false), "input")?;
+    demand(output_fits != Some(false), "output")?;
+
+    let mut facts = describe(proof, &deployment)?;
+    facts["status"] = status_name(last.status).into();
+    facts["caller_time_unix"] = (first.subject.unix_nanos / 1_000_000_000).into();
+    facts["in_session"] = first.subject.history.is_some().into();
+    facts["input_checked"] = input_fits.is_some().into();
+    facts["output_checked"] = output_fits.is_some().into();
+    Ok(facts)
+}
+
+fn demand(holds: bool, what: &'static str) -> Result<(), Error> {
+    holds.then_some(()).ok_or(Error::OtherCall(what))
+}
+
+/// JSON also fits as the text that it was saved as, whatever its encoding and its last line end.
+fn fits(encoding: Encoding, bytes: &[u8], matches: impl Fn(Payload) -> bool) -> bool {
+    matches(Payload { encoding, bytes })
+        || encoding == Encoding::Json && {
+            let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+            let texts = [&*text, text.trim_end_matches(['\r', '\n'])];
+            !is_malformed && texts.into_iter().any(|it| matches(Payload::json(it.as_bytes())))
+        }
+}
+
+fn describe(proof: &Proof, deployment: &SignedDeployment) -> Result<Value, Error> {
+    let policy = deployment.policy();
+    let names = match deployment.chain(&proof.entry) {
+        Some(chain) => chain.stages.iter().map(|stage| &stage.function).collect(),
+        None => vec![&proof.entry],
+    };
+    let functions = names.into_iter().map(|name| {
+        let it = policy.function(name)?;
+        let (digest, zygote) = (hex::encode(it.digest), hex::encode(it.zygote));
+        Ok(json!({ "name": name, "digest": digest, "zygote": zygote, "reach": it.reach }))
+    });
+    let digests = proof
+        .legs
+        .iter()
+        .map(|leg| Ok(hex::encode(Report::parse(&leg.claim.evidence.report)?.digest())));
+    Ok(json!({
+        "realm": policy.realm.to_string(),
+        "provider": hex::encode(policy.provider_key),
+        "deployment": hex::encode(deployment.hash()),
+        "name": policy.name,
+        "version": policy.version,
+        "called": proof.entry,
+        "functions": functions.collect::<Result<Vec<_>, Error>>()?,
+        "measurements": digests.collect::<Result<Vec<_>, Error>>()?,
+    }))
+}
+
+/// How JSON and the SDK spell a status.
+pub fn status_name(status: Status) -> &'static str {
+    match status {
+        Status::Succeeded => "succeeded",
+        Status::Failed => "failed",
+        Status::Crashed => "crashed",
+        Status::Aborted => "aborted",
+        Status::HandedOver => "handed over",
+    }
+}

@@ -1,0 +1,66 @@
+//! The node: an untrusted service that keeps one jailed monitor VM for each provider.
+//!
+//! `http` takes a request, and `deployments` finds its provider. That provider's `keeper` holds a
+//! running `vm`, whose `queue` lends a connection to it. `state` is what outlasts a restart, and
+//! the `gateway` runs a monitor's errands. All that passes through is sealed or public.
+#![forbid(unsafe_code)]
+
+mod body;
+mod deployments;
+mod error;
+mod gateway;
+mod http;
+mod keeper;
+mod metrics;
+mod queue;
+mod state;
+mod store;
+mod vm;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use self::error::Error;
+pub use self::gateway::{Gateway, Outside};
+pub use self::http::serve;
+pub use self::store::Store;
+
+/// How to run a node.
+pub struct Settings {
+    /// The directory of all that it stores.
+    pub state: PathBuf,
+    /// The `firecracker` program. The `jailer` lies beside it.
+    pub firecracker: PathBuf,
+    /// The first of the 65,536 users and groups that jailed VMs run as. `None` is for no jails.
+    pub first_uid: Option<u32>,
+    /// Whether to simulate SEV-SNP, which protects nothing.
+    pub simulate: bool,
+    /// Each VM's memory, in MiB.
+    pub memory_mib: u32,
+    /// Each VM's vCPUs, and so how many of its calls run at once.
+    pub vcpu_count: u8,
+    /// How many more calls may wait for each VM.
+    pub queue: usize,
+    /// A session that is idle for this long, or at most twice as long, is ended.
+    pub session_idle: Duration,
+    /// The most bytes in the store.
+    pub store_quota: u64,
+    /// Whether functions may connect to addresses that are not public.
+    pub private_networks: bool,
+    /// Is told of each change and each fault.
+    pub log: fn(&str),
+}
+
+/// What every part of a node shares.
+struct Context {
+    settings: Settings,
+    state: state::State,
+    outside: Outside,
+    metrics: metrics::Metrics,
+}
+
+/// No lock here guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

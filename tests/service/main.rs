@@ -1,0 +1,10 @@
+//! `hushfire serve` and its clients: the command line, the Rust client and the Python SDK.
+
+mod calling;
+#[path = "../common/mod.rs"]
+mod common;
+mod lifecycle;
+mod node;
+mod outside;
+mod receipts;
+mod sdk;

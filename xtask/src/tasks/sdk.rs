@@ -1,0 +1,30 @@
+//! The Python SDK's wheel.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::workspace::Workspace;
+use super::{setup, step};
+
+/// Builds it in `target/wheels`.
+pub fn release(workspace: &Workspace) -> Result<()> {
+    build(workspace, "release", "wheels")
+}
+
+/// Builds it as the tests are built, in the directory that they know as `CARGO_TARGET_TMPDIR`.
+pub fn for_tests(workspace: &Workspace) -> Result<()> {
+    // The tests take the only wheel there, and the first time there is no such directory.
+    let _ = fs::remove_dir_all(workspace.target.join("tmp/wheel"));
+    build(workspace, "test", "tmp/wheel")
+}
+
+fn build(workspace: &Workspace, profile: &str, directory: &str) -> Result<()> {
+    let mut maturin = Command::new(setup::python_tools(workspace)?.join("maturin"));
+    maturin
+        .args(["build", "--locked", "--profile", profile])
+        .current_dir(workspace.root.join("sdk"));
+    maturin.arg("--out").arg(workspace.target.join(directory));
+    step::command("Building the SDK's wheel", &mut maturin)
+}
