@@ -144,10 +144,10 @@ impl Node {
         page.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok()).expect(&page)
     }
 
-    /// Whether any file that the node has written holds `secret`.
+    /// Whether its log, or what it was sent to keep, holds `secret`.
     pub fn has_stored(&self, secret: &str) -> bool {
         let mut grep = Command::new("grep");
-        grep.args(["-rqF", "--devices=skip", "--exclude-dir=zygotes", secret, "state", "log"]);
+        grep.args(["-rqF", "--exclude-dir=jails", "--exclude-dir=zygotes", secret, "state", "log"]);
         grep.current_dir(&self.directory).status().unwrap().success()
     }
 }

@@ -60,19 +60,19 @@ fn a_receipt_proves_what_ran_on_what() {
 
 #[test]
 fn the_example_chain_runs_on_one_node_and_across_two() {
-    let (near, far) = (Node::start(""), Node::start(""));
+    let (near, mut far) = (Node::start(""), Node::start(""));
     let mut manifest: Value =
         serde_json::from_slice(&fs::read(format!("{TABLE}/table.json")).unwrap()).unwrap();
     let call = format!("--simulate --raw --input-file {TABLE}/readings.csv");
     let expected = r#"{"rows":12,"mean":21.0,"outliers":[{"row":8,"value":43.0}]}"#;
     let hash = near.run(&format!("deploy {TABLE}/table.json --simulate"));
     assert_eq!(near.run(&format!("invoke {hash} {call}")), expected);
+    near.run(&format!("withdraw {hash}"));
 
     for (name, node) in [("parse", &near), ("describe", &far), ("flag", &near)] {
         manifest["functions"][name]["path"] = format!("{TABLE}/{name}.py").into();
         manifest["functions"][name]["nodes"] = json!([node.url()]);
     }
-    let mut far = far;
     far.write("state/token", fs::read(near.path("state/token")).unwrap());
     far.restart("");
     let nodes = format!("--node {},{}", near.url(), far.url());

@@ -1,9 +1,11 @@
 //! Every lint and test: on the host, then once more in the lab for those that use KVM.
 
-use std::fs;
+use std::io::{self, Write};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::{fs, iter, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::workspace::Workspace;
 use super::{clients, kernel, lint, sdk, setup, step};
@@ -13,8 +15,8 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
-/// These build zygote images or run large wheels, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 2] = ["packages", "zygotes"];
+/// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
+const NOT_IN_LAB: [&str; 5] = ["folders", "forking", "packages", "service", "zygotes"];
 
 /// Installs the programs that tests run.
 pub fn set_up(workspace: &Workspace) -> Result<()> {
@@ -60,29 +62,47 @@ fn without_kvm(workspace: &Workspace) -> Result<()> {
     step::execute(&mut rest("--doc"))
 }
 
-/// Cargo hands each test binary to `xtask lab`. Selecting tests by name, and not by package,
-/// keeps the features as they were, so these are the very binaries that ran on the host.
+/// A lab has one CPU, so as many run at once as the host has.
 fn in_lab(workspace: &Workspace) -> Result<()> {
-    let mut cargo = cargo_test(workspace, "--config");
-    cargo.arg(format!("target.'cfg(all())'.runner = [{:?}, 'lab', '--']", workspace.xtask));
+    eprintln!("Skipping {NOT_IN_LAB:?} and every Python but the default: too slow here.");
+    let queue = Mutex::new(lab_tests(workspace)?.into_iter());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let work = || -> Vec<_> {
+        let failures = iter::from_fn(next).map(|name| one_in_lab(workspace, &name).context(name));
+        failures.filter_map(Result::err).map(|error| format!("{error:#}")).collect()
+    };
+    let failures = thread::scope(|scope| {
+        let count = thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|it| it.join().expect("no worker panics")).collect::<Vec<_>>()
+    });
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+/// Those with a directory of their own are the longest, and come first.
+fn lab_tests(workspace: &Workspace) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
     for (_, directory) in KVM_TESTS {
         let entries = fs::read_dir(workspace.root.join(directory));
         for entry in entries.with_context(|| format!("cannot list {directory}"))? {
-            let path = entry?.path();
-            let is_test = path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists();
-            let name = path.file_stem().and_then(|name| name.to_str());
-            let is_left_out = |name| WITHOUT_KVM.contains(&name) || NOT_IN_LAB.contains(&name);
-            if let Some(name) = name.filter(|name| is_test && !is_left_out(*name)) {
-                cargo.arg("--test").arg(name);
-            }
+            paths.push(entry?.path());
         }
     }
-    eprintln!("Skipping `packages`, `zygotes`, 256 MiB calls and other Pythons: too slow here.");
-    step::execute(cargo.args([
-        "--",
-        "--skip",
-        "other_pythons",
-        "--skip",
-        "large_inputs_and_outputs",
-    ]))
+    paths.retain(|path| path.extension() == Some("rs".as_ref()) || path.join("main.rs").exists());
+    paths.sort_by_key(|path| (path.is_file(), path.clone()));
+    let names = paths.iter().filter_map(|path| path.file_stem()?.to_str());
+    let names = names.filter(|name| !WITHOUT_KVM.contains(name) && !NOT_IN_LAB.contains(name));
+    Ok(names.map(String::from).collect())
+}
+
+/// Cargo hands the test's binary to `xtask lab`. Selecting it by name, and not by package, keeps
+/// the features as they were, so it is the very binary that ran on the host.
+fn one_in_lab(workspace: &Workspace, name: &str) -> Result<()> {
+    let mut cargo = cargo_test(workspace, "--config");
+    cargo.arg(format!("target.'cfg(all())'.runner = [{:?}, 'lab', '--']", workspace.xtask));
+    let ended = cargo.args(["--test", name, "--", "--skip", "other_pythons"]).output()?;
+    io::stderr().write_all(&[ended.stderr, ended.stdout].concat())?;
+    ensure!(ended.status.success(), "it failed in the lab");
+    Ok(())
 }

@@ -57,7 +57,7 @@ fn another_provider_cannot_take_over_a_name() {
         Deployment { provider_key: impostor.key.public(), ..provider.deployment.policy().clone() };
     let copy = policy.sign(&impostor.key).unwrap();
     let mut sealed = copy.seal(&impostor.function_key, &monitor, &mut rng()).unwrap();
-    assert_eq!(gate.deploy(&mut sealed).map(drop), Err(TrustError::WrongKey("function key"))).map(drop);
+    assert_eq!(gate.deploy(&mut sealed).map(drop), Err(TrustError::WrongKey("function key")));
 
     // Nor does deploying after the real one.
     gate.deploy(&mut provider.sealed_for(&monitor)).unwrap();
