@@ -17,6 +17,11 @@ const MAKE_VMSA: u64 = 1 << 16;
 const CARRY: u64 = 1;
 const JUNK: [u8; PAGE as usize] = [0xa5; PAGE as usize];
 
+/// The page size is one bit. Linux passes a `bool`, and may leave anything above CL.
+fn is_large(regs: &kvm_regs) -> bool {
+    regs.rcx & 1 == 1
+}
+
 impl Machine {
     /// Executes PVALIDATE. If it is the one in `validate_loop!`, finishes the loop as well.
     pub fn pvalidate(
@@ -27,8 +32,8 @@ impl Machine {
     ) -> Result<(), RunError> {
         let page = regs.rax / PAGE * PAGE;
         regs.rflags &= !CARRY;
-        regs.rax = match (regs.rcx as u32, regs.rdx & 1 == 1) {
-            (0, true) => {
+        regs.rax = match (is_large(regs), regs.rdx & 1 == 1) {
+            (false, true) => {
                 let mut count = 1;
                 if in_loop && regs.rsi == page && page < regs.rdi {
                     count = (regs.rdi - page).div_ceil(PAGE);
@@ -37,14 +42,13 @@ impl Machine {
                 self.validate(cr3, page, count)?;
                 SUCCESS
             }
-            (0, false) => {
+            (false, false) => {
                 let page = self.private_pages(cr3, page)?.start;
                 self.memory.rescind(page)?;
                 SUCCESS
             }
             // KVM backs private memory with 4 KiB pages only.
-            (1, _) => FAIL_SIZE_MISMATCH,
-            _ => FAIL_INPUT,
+            (true, _) => FAIL_SIZE_MISMATCH,
         };
         Ok(())
     }
@@ -53,14 +57,14 @@ impl Machine {
     pub fn rmpadjust(&mut self, regs: &mut kvm_regs, cr3: u64) -> Result<(), RunError> {
         let page = self.private_pages(cr3, regs.rax / PAGE * PAGE)?.start;
         self.memory.private(page..page + PAGE).ok_or(Rule::TouchedUnvalidated { rip: regs.rip })?;
-        regs.rax = match (regs.rcx as u32, u32::from(regs.rdx as u8)) {
-            (0, 1..=HIGHEST_VMPL) => {
+        regs.rax = match (is_large(regs), u32::from(regs.rdx as u8)) {
+            (false, 1..=HIGHEST_VMPL) => {
                 self.processors.vmsa_pages.remove(&page);
                 self.processors.vmsa_pages.extend((regs.rdx & MAKE_VMSA != 0).then_some(page));
                 SUCCESS
             }
-            (0, 0) => FAIL_PERMISSION,
-            (1, _) => FAIL_SIZE_MISMATCH,
+            (false, 0) => FAIL_PERMISSION,
+            (true, _) => FAIL_SIZE_MISMATCH,
             _ => FAIL_INPUT,
         };
         Ok(())
