@@ -13,6 +13,7 @@ mod restore;
 mod sample;
 mod sizes;
 mod starts;
+mod tcb;
 mod verify;
 mod virtio;
 mod wheels;
@@ -72,6 +73,7 @@ enum Benchmark {
     Compute,
     Density,
     Chain,
+    Tcb,
     Virtio,
 }
 
@@ -96,6 +98,7 @@ impl Benchmark {
             Self::Warm => vec![calls::warm()?],
             Self::Density => vec![density::density()?],
             Self::Chain => vec![chain::hop(1)?, chain::hop(16)?],
+            Self::Tcb => tcb::tcb()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
         })

@@ -9,6 +9,7 @@ use crate::sample::Summary;
 pub enum Unit {
     Bytes,
     Pages,
+    Lines,
     Milliseconds,
     /// Ours are taken with SNP simulated, and always say so.
     SimulatedMilliseconds,
@@ -73,6 +74,7 @@ impl Row {
         match self.unit {
             Unit::Bytes => "bytes",
             Unit::Pages => "pages",
+            Unit::Lines => "lines",
             Unit::Milliseconds | Unit::SimulatedMilliseconds => "ms",
         }
     }

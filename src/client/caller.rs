@@ -1,10 +1,10 @@
 //! The caller: sends private input, and believes only a reply with a good receipt.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hushfire_protocol::trust::{
-    self, Handshake, Monitor, Payload, Pending, Reply, Request, SignedDeployment, TrustError,
+    self, Handshake, Monitor, Payload, Pending, Phase, Reply, Request, SignedDeployment, TrustError,
 };
 
 use crate::{Error, Message, Transport, rng, unix_nanos};
@@ -43,8 +43,9 @@ impl Caller {
         function: &str,
         input: impl Into<Payload<'a>>,
     ) -> Result<Reply, Error> {
+        let start = Instant::now();
         let (sealed, pending) = self.seal(function, input)?;
-        Ok(pending.open(self.send(node, sealed)?, &self.monitor)?)
+        self.finish(node, start, sealed, |answer| pending.open(answer, &self.monitor))
     }
 
     /// The first half of [`Caller::call`], for those who carry the message themselves.
@@ -69,8 +70,24 @@ impl Caller {
         Ok(Session { caller: self.clone(), id: keys.id(), keys: Some(keys) })
     }
 
-    fn send(&self, node: &mut impl Transport, sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
-        Ok(node.exchange(Message::Call { sealed: &sealed, timeout: self.timeout })?)
+    /// Sends a call that was begun at `start`, and opens its answer.
+    fn finish(
+        &self,
+        node: &mut impl Transport,
+        start: Instant,
+        sealed: Vec<u8>,
+        open: impl FnOnce(Vec<u8>) -> Result<Reply, TrustError>,
+    ) -> Result<Reply, Error> {
+        let sent = Instant::now();
+        let answer = node.exchange(Message::Call { sealed: &sealed, timeout: self.timeout })?;
+        drop(sealed);
+        let answered = Instant::now();
+        let mut reply = open(answer)?;
+        let profile = &mut reply.profile;
+        profile.add(Phase::Carrying, (answered - sent).saturating_sub(profile.total()));
+        profile.add(Phase::Sealing, sent - start);
+        profile.add(Phase::Checking, answered.elapsed());
+        Ok(reply)
     }
 }
 
@@ -89,11 +106,13 @@ impl Session {
         node: &mut impl Transport,
         input: impl Into<Payload<'a>>,
     ) -> Result<Reply, Error> {
-        let keys = self.keys.take().ok_or(TrustError::UnknownSession)?;
+        let (start, keys) = (Instant::now(), self.keys.take().ok_or(TrustError::UnknownSession)?);
         let (sealed, pending) = keys.seal(&request(input), &mut rng())?;
-        let (reply, keys) = pending.open(self.caller.send(node, sealed)?, &self.caller.monitor)?;
-        self.keys = keys;
-        Ok(reply)
+        self.caller.finish(node, start, sealed, |answer| {
+            let (reply, keys) = pending.open(answer, &self.caller.monitor)?;
+            self.keys = keys;
+            Ok(reply)
+        })
     }
 
     /// Asks the monitor to erase the session's key and state. It refuses if it already has.

@@ -42,8 +42,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use hushfire_protocol::trust::{
     Chain, Claim, Deployment, Encoding, Evidence, Function, Limits, Monitor, Payload, Pending,
-    Proof, ProviderKey, Reach, Realm, Reply, Salts, SignedDeployment, Stage, Status, StoreAccess,
-    TcbFloor, TrustError,
+    Phase, Profile, Proof, ProviderKey, Reach, Realm, Reply, Salts, SignedDeployment, Stage,
+    Status, StoreAccess, TcbFloor, TrustError,
 };
 
 pub use self::attest::{Demands, Verifier};

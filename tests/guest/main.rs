@@ -3,6 +3,7 @@
 mod boot;
 #[path = "../common/mod.rs"]
 mod common;
+mod counts;
 mod host;
 mod hostile;
 mod isolation;

@@ -133,15 +133,3 @@ fn nonsense_in_the_mailbox_is_refused() {
     host.hook(|_, _| {});
     host.evidence().unwrap();
 }
-
-#[test]
-fn a_warm_call_takes_one_exit_and_validates_nothing() {
-    let mut deployed = Host::deploy("def handler(event): return event");
-    let mut counters_after_a_call = || {
-        deployed.result("[1]");
-        deployed.node.vm.counters()
-    };
-    let [_, before, after] = [(); 3].map(|()| counters_after_a_call());
-    assert_eq!(after.exits - before.exits, 1);
-    assert_eq!(after.pages_validated, before.pages_validated);
-}

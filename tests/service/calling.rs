@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use hushfire_client::{Error, Payload, Status, TransportError};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::{fails, skip, text};
 use crate::node::{ECHO, Node, call, can_jail, eventually, result};
@@ -176,4 +176,18 @@ fn large_inputs_and_outputs_work_up_to_the_limit() {
     assert!(reply.output() == &input[1..], "{}", text(&reply.output()[..40]));
     let reply = remote.invoke(None, Payload::raw(b"x"), None).unwrap().reply;
     assert!(text(reply.output()).contains("larger than the limit of 256 MiB"));
+}
+
+#[test]
+fn a_trace_shows_where_the_time_went() {
+    let node = Node::start("");
+    let hash = node.deploy(SLEEP, "");
+    for command in ["run f.py".into(), format!("invoke {hash}")] {
+        let said = node.command(&format!("{command} --simulate --input 0.2 --trace t")).output();
+        assert!(text(&said.unwrap().stderr).contains("ms    the function"));
+        let trace: Value = serde_json::from_slice(&fs::read(node.path("t")).unwrap()).unwrap();
+        let events = trace["traceEvents"].as_array().unwrap();
+        let sleep = events.iter().find(|it| it["name"].as_str().unwrap().ends_with("sleep"));
+        assert!(sleep.unwrap()["dur"].as_f64().unwrap() > 150_000.0, "{trace}");
+    }
 }

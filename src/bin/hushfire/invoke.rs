@@ -12,6 +12,7 @@ use crate::event::{self, EventArgs};
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
 use crate::terminal;
+use crate::trace::TraceArgs;
 use crate::trust::{TrustArgs, hex_bytes};
 
 /// Attest a node, call a deployed function or chain there, and check the receipt
@@ -33,6 +34,8 @@ pub struct Invoke {
     #[command(flatten)]
     nodes: NodeArgs,
     #[command(flatten)]
+    trace: TraceArgs,
+    #[command(flatten)]
     trust: TrustArgs,
 }
 
@@ -44,10 +47,15 @@ impl Invoke {
                 "{taken:?} exists, and a receipt is never replaced"
             )));
         }
+        let mut trace = self.trace.start();
         let (event, trust) = (self.event.read()?, self.trust.trust()?);
+        trace.step("read the input");
         let remote = Remote::find(&self.deployment, self.nodes.nodes()?, trust.into())?;
+        trace.step("got the deployment, and checked the attestation report");
         let Outcome { reply, log, proof, salts } =
             remote.invoke(self.name.as_deref(), event.payload(), self.timeout)?;
+        trace.step("ran the sealed call, and checked its receipt");
+        let traced = trace.finish(&reply.profile);
         if self.trust.simulate {
             terminal::warn_of_simulation();
         }
@@ -57,7 +65,7 @@ impl Invoke {
             durable::create(path, &bytes).map_err(Failure::writing(path))
         };
         let written = contents.try_for_each(write);
-        terminal::reply(&reply, &log).and(written)
+        terminal::reply(&reply, &log).and(written).and(traced)
     }
 }
 

@@ -20,6 +20,7 @@ mod seal;
 mod serve;
 mod store;
 mod terminal;
+mod trace;
 mod trust;
 mod verify_receipt;
 mod verify_report;

@@ -15,8 +15,8 @@ use hushfire_node::{Gateway, Outside};
 use crate::event::{self, Event};
 use crate::failure::Failure;
 use crate::job::{Job, JobArgs, NAME};
-use crate::terminal::{self, Narrator};
-use crate::{in_lab, store, trust};
+use crate::trace::{Trace, TraceArgs};
+use crate::{in_lab, store, terminal, trust};
 
 /// Boot a microVM, attest it, call a function in it and check the receipt
 #[derive(Args)]
@@ -30,9 +30,8 @@ pub struct Run {
     /// Let the function connect to this. May be repeated
     #[arg(long = "endpoint", value_name = "HOST:PORT")]
     endpoints: Vec<String>,
-    /// Tell each step and its time on standard error
-    #[arg(long, short)]
-    verbose: bool,
+    #[command(flatten)]
+    trace: TraceArgs,
     #[command(flatten)]
     job: JobArgs,
 }
@@ -44,7 +43,7 @@ impl Run {
         {
             return in_lab::run_again(&self.job, &why);
         }
-        let mut narrator = Narrator::new(self.verbose);
+        let mut trace = self.trace.start();
         let (job, event) = self.job.read(Vm::VCPU_COUNT)?;
         let (reach, gateway) = self.outside()?;
         // Before the zygote image, whose first build is long to wait for a VM that cannot start.
@@ -52,16 +51,17 @@ impl Run {
         if let Some((_, path)) = &gateway {
             vm.exchange(Message::Gateway(path)).map_err(Error::from)?;
         }
-        narrator.step("launched the microVM; its verifier checked and started the monitor");
+        trace.step("launched the microVM; its verifier checked and started the monitor");
         let zygote = self.job.image.zygote()?;
-        narrator.step(format_args!("found the zygote image {}", hex::encode(&zygote.digest[..8])));
+        trace.step(format_args!("found the zygote image {}", hex::encode(&zygote.digest[..8])));
 
-        let reply = self.call(&mut vm, (job, reach), &event, &zygote, &mut narrator)?;
+        let reply = self.call(&mut vm, (job, reach), &event, &zygote, &mut trace)?;
+        let traced = trace.finish(&reply.profile);
         if self.job.trust.simulate {
             terminal::warn_of_simulation();
         }
         // The VM is torn down only after this, so the result does not wait for that.
-        terminal::reply(&reply, reply.log())
+        terminal::reply(&reply, reply.log()).and(traced)
     }
 
     /// What the function may reach and, unless that is nothing, the gateway to it.
@@ -97,7 +97,7 @@ impl Run {
         (job, reach): (Job, Reach),
         event: &Event,
         zygote: &Zygote,
-        narrator: &mut Narrator,
+        trace: &mut Trace,
     ) -> Result<Reply, Error> {
         let (evidence, needs_session) = (vm.evidence()?, reach.needs_session());
         // The zygote is public, so it can start while the report is still being checked.
@@ -107,18 +107,18 @@ impl Run {
         });
         let sealed = sealed.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
         started?;
-        narrator.step("checked the attestation report, while CPython started in the VM");
+        trace.step("checked the attestation report, while CPython started in the VM");
 
         vm.exchange(Message::Deploy(&sealed.deployment))?;
         vm.exchange(Message::LoadFunction(&sealed.function))?;
-        narrator.step("deployed the sealed function");
+        trace.step("deployed the sealed function");
         let caller = sealed.caller.with_timeout(self.timeout);
         let reply = if needs_session {
             caller.open_session(vm, NAME)?.call(vm, event.payload())?
         } else {
             caller.call(vm, NAME, event.payload())?
         };
-        narrator.step("ran the sealed call in a trustlet, and checked its receipt");
+        trace.step("ran the sealed call in a trustlet, and checked its receipt");
         Ok(reply)
     }
 }

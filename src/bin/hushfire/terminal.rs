@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::time::Instant;
 
 use hushfire_client::{Encoding, Reply, Status};
 
@@ -73,7 +72,8 @@ pub fn reply(reply: &Reply, printed: &[u8]) -> Result<(), Failure> {
     Err(Failure::Function(format!("{what}:{gap}{message}")))
 }
 
-fn log(text: &[u8]) {
+/// Writes a line to standard error, as it is.
+pub fn log(text: &[u8]) {
     if !text.is_empty() {
         // There is nowhere left to report that standard error is broken.
         let _ = write_line(io::stderr().lock(), text);
@@ -101,23 +101,6 @@ fn harmless(text: &[u8]) -> String {
         }
     }
     shown
-}
-
-/// Tells each step as it ends, with the time since the last. It is silent unless asked.
-pub struct Narrator(Option<Instant>);
-
-impl Narrator {
-    pub fn new(verbose: bool) -> Self {
-        Self(verbose.then(Instant::now))
-    }
-
-    pub fn step(&mut self, what: impl Display) {
-        if let Some(since) = &mut self.0 {
-            let milliseconds = since.elapsed().as_secs_f64() * 1e3;
-            log(format!("{milliseconds:9.1} ms  {what}\n").as_bytes());
-            *since = Instant::now();
-        }
-    }
 }
 
 #[cfg(test)]

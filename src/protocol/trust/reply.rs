@@ -8,6 +8,7 @@ use core::ops::Range;
 
 use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, IntoBytes};
 use zeroize::Zeroizing;
 
 use super::envelope::{self, Envelope, OneTimeKey, TAG_SIZE};
@@ -15,12 +16,13 @@ use super::keys::{Secret, random};
 use super::signed::Signable;
 use super::wire::{self, Format};
 use super::{
-    Encoding, Evidence, Monitor, Payload, Receipt, Result, Salts, Status, Subject, TrustError,
+    Encoding, Evidence, Monitor, Payload, Profile, Receipt, Result, Salts, Status, Subject,
+    TrustError,
 };
 use crate::trustlet::{MAX_DATA_SIZE, MAX_LOG_SIZE};
 
 /// More than a trailer adds to its receipt.
-const TRAILER_OVERHEAD: usize = 64;
+const TRAILER_OVERHEAD: usize = 64 + size_of::<Profile>();
 
 #[derive(Default, Serialize, Deserialize)]
 struct Header {
@@ -36,6 +38,7 @@ impl Format for Header {
 struct Trailer<'a> {
     output_len: usize,
     receipt: &'a [u8],
+    profile: &'a [u8],
 }
 
 impl Format for Trailer<'_> {
@@ -61,6 +64,8 @@ pub struct Draft {
     message: Vec<u8>,
     output: Range<usize>,
     encoding: Encoding,
+    /// Where the monitor's time went.
+    pub profile: Profile,
 }
 
 impl Draft {
@@ -72,7 +77,8 @@ impl Draft {
         let len = header_len + output_len + log_len;
         let mut message = wire::reserve(len + Receipt::MAX_SIZE + TRAILER_OVERHEAD + TAG_SIZE)?;
         message.resize(len, 0);
-        Ok(Self { message, output: header_len..header_len + output_len, encoding })
+        let output = header_len..header_len + output_len;
+        Ok(Self { message, output, encoding, profile: Profile::default() })
     }
 
     /// The output and the log, to be filled.
@@ -85,10 +91,14 @@ impl Draft {
     }
 
     pub(super) fn seal(self, receipt: &[u8], key: &ReplyKey, rng: &mut impl CryptoRng) -> Vec<u8> {
-        let Self { mut message, output, .. } = self;
+        let Self { mut message, output, profile, .. } = self;
         let header = Header { nonce: random(rng) };
         message[..output.start].copy_from_slice(&wire::encode(&header));
-        let trailer = wire::encode(&Trailer { output_len: output.len(), receipt });
+        let trailer = wire::encode(&Trailer {
+            output_len: output.len(),
+            receipt,
+            profile: profile.as_bytes(),
+        });
         message.extend_from_slice(&trailer);
         message.extend_from_slice(&(trailer.len() as u16).to_le_bytes());
         envelope::seal_in_place(&mut message, output.start, &mut key.derive(&header));
@@ -126,12 +136,13 @@ impl Pending {
         let (rest, trailer_len) = plaintext.split_last_chunk().ok_or(malformed)?;
         let data_len = rest.len().checked_sub(u16::from_le_bytes(*trailer_len).into());
         let (data, trailer) = rest.split_at(data_len.ok_or(malformed)?);
-        let Trailer { output_len, receipt: signed } = wire::decode(trailer)?;
+        let Trailer { output_len, receipt: signed, profile } = wire::decode(trailer)?;
         let output = data.get(..output_len).ok_or(malformed)?;
         Ok(Reply {
             receipt: Receipt::verify(signed, monitor, (&self.subject, &self.salts), output)?,
             signed_receipt: signed.to_vec(),
             salts: self.salts,
+            profile: Profile::read_from_bytes(profile).or(Err(malformed))?,
             output: start..start + output_len,
             log: start + output_len..start + data.len(),
             message,
@@ -158,6 +169,8 @@ pub struct Reply {
     receipt: Receipt,
     signed_receipt: Vec<u8>,
     salts: Salts,
+    /// Where the call's time went.
+    pub profile: Profile,
 }
 
 impl Reply {

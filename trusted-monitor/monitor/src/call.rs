@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use hushfire_protocol::trust::{Call, Encoding, Target};
+use hushfire_protocol::trust::{Call, Encoding, Phase, Target};
 use hushfire_protocol::trustlet::StepKind;
 
 use crate::Machine;
@@ -19,6 +19,7 @@ impl<M: Machine> Vcpu<M> {
         self.untidy.clear();
         let gate = &self.monitor.gate;
         let (mut call, idle) = gate.open_call(&mut message)?;
+        self.machine.lap(Phase::Opening);
         let deployment = call.deployment.clone();
         let (verdict, idle) = match deployment.signed.chain(call.name) {
             Some(chain) if !call.ticket.has_session() => (self.run_chain(chain, &mut call)?, None),
@@ -26,7 +27,9 @@ impl<M: Machine> Vcpu<M> {
         };
         let Call { ticket, .. } = call;
         drop(message);
-        Ok(gate.seal_reply(ticket, verdict.into_draft()?, idle, &mut self.machine))
+        let (status, mut draft) = verdict.into_draft()?;
+        draft.profile = *self.machine.lap(Phase::Memory);
+        Ok(gate.seal_reply(ticket, (status, draft), idle, &mut self.machine))
     }
 
     /// Also gives the state that a session goes on with.

@@ -22,7 +22,9 @@ pub mod memory;
 mod mock;
 mod refusal;
 pub mod service;
+mod stopwatch;
 pub mod trustlet;
 mod verdict;
 
 pub use machine::Machine;
+pub use stopwatch::Stopwatch;

@@ -1,7 +1,9 @@
 //! What the monitor needs from the machine under it. Tests stand in for it on the host.
 
+use hushfire_protocol::trust::{Phase, Profile};
 use rand_core::CryptoRng;
 
+use crate::Stopwatch;
 use crate::memory::{OutOfMemory, PageTables};
 use crate::service::Monitor;
 use crate::trustlet::Registers;
@@ -33,6 +35,18 @@ pub trait Machine: CryptoRng {
 
     /// Copies to that part.
     fn write_shared(&mut self, address: u64, bytes: &[u8]);
+
+    /// The time-stamp counter.
+    fn ticks(&self) -> u64;
+
+    /// This vCPU's stopwatch.
+    fn stopwatch(&mut self) -> &mut Stopwatch;
+
+    /// Counts the time since the last lap for `phase`.
+    fn lap(&mut self, phase: Phase) -> &mut Profile {
+        let ticks = self.ticks();
+        self.stopwatch().lap(phase, ticks)
+    }
 
     /// Hands the GHCB to the host, and returns when the host runs this vCPU again.
     fn vmgexit(&mut self);

@@ -12,11 +12,12 @@ use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING};
 use hushfire_protocol::mailbox::{
     CHUNK_SIZE, DOORBELL, Incoming, MAX_MESSAGE_SIZE, Operation, Outgoing, Reason,
 };
+use hushfire_protocol::trust::Phase;
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use crate::ending::Abort;
 use crate::memory::{self, OutOfMemory};
-use crate::{Machine, ghcb};
+use crate::{Machine, Stopwatch, ghcb};
 
 /// Why the mailbox holds no request.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +46,7 @@ pub struct Request {
 /// Copies in the request that the host left after the last reply.
 pub fn receive(machine: &mut impl Machine) -> Result<Request, Error> {
     let Incoming { operation, len, tsc_khz, .. } = incoming(machine);
+    *machine.stopwatch() = Stopwatch::start(machine.ticks(), tsc_khz);
     let operation = Operation::try_read_from_bytes(operation.as_bytes())
         .map_err(|_| Error::Operation(operation))?;
     if len > MAX_MESSAGE_SIZE as u64 {
@@ -78,7 +80,7 @@ pub fn refuse(machine: &mut impl Machine, reason: &str) {
 
 /// Asks for part of a zygote image's file, which the host should leave at [`MAILBOX_DATA`].
 pub fn ask_for_blocks(machine: &mut impl Machine, zygote: Digest, offset: u64, len: usize) {
-    ring(machine, Outgoing { zygote, ..Outgoing::new(Reason::NeedBlocks, offset, len as u64) });
+    ask(machine, Outgoing { zygote, ..Outgoing::new(Reason::NeedBlocks, offset, len as u64) });
 }
 
 /// Has the host's gateway run an errand. Gives its number, and how much of `answer` it filled.
@@ -91,7 +93,7 @@ pub fn errand(
     let errand = Errand { verb, room: answer.len() as u32, subject, amount };
     machine.write_shared(MAILBOX_DATA, errand.as_bytes());
     machine.write_shared(MAILBOX_DATA + size_of::<Errand>() as u64, data);
-    ring(machine, Outgoing::new(Reason::Errand, 0, (size_of::<Errand>() + data.len()) as u64));
+    ask(machine, Outgoing::new(Reason::Errand, 0, (size_of::<Errand>() + data.len()) as u64));
 
     let (Incoming { len, expired, .. }, mut number) = (incoming(machine), 0_u32);
     let filled = (len as usize).checked_sub(size_of_val(&number));
@@ -104,7 +106,7 @@ pub fn errand(
 
 /// Gives up the vCPU for a while.
 pub fn wait(machine: &mut impl Machine, nanoseconds: u64) {
-    ring(machine, Outgoing::new(Reason::Wait, 0, nanoseconds));
+    ask(machine, Outgoing::new(Reason::Wait, 0, nanoseconds));
 }
 
 /// Whether the host says that the request is past its deadline.
@@ -116,6 +118,13 @@ fn incoming(machine: &impl Machine) -> Incoming {
     let mut incoming = Incoming::new_zeroed();
     machine.read_shared(INCOMING, incoming.as_mut_bytes());
     incoming
+}
+
+/// Rings in the middle of a request.
+fn ask(machine: &mut impl Machine, header: Outgoing) {
+    machine.lap(Phase::Memory);
+    ring(machine, header);
+    machine.lap(Phase::Host).exits += 1;
 }
 
 fn ring(machine: &mut impl Machine, header: Outgoing) {

@@ -14,11 +14,11 @@ use rand_core::{TryCryptoRng, TryRng};
 use sha2::{Digest as _, Sha256};
 use zerocopy::{IntoBytes, TryFromBytes};
 
-use crate::Machine;
 use crate::image::Image;
 use crate::memory::{AddressSpace, OutOfMemory, PageTables};
 use crate::service::Monitor;
 use crate::trustlet::Registers;
+use crate::{Machine, Stopwatch};
 
 pub const IMAGE_BLOCKS: usize = 8;
 
@@ -42,6 +42,7 @@ pub struct Mock {
     pub runs: VecDeque<Run>,
     /// Once these are used up, the host only serves blocks.
     pub exits: VecDeque<Exit>,
+    stopwatch: Stopwatch,
     random: fastrand::Rng,
 }
 
@@ -51,8 +52,8 @@ impl Mock {
         let mut contents = vec![0; IMAGE_BLOCKS * BLOCK_SIZE];
         random.fill(&mut contents);
         let window = Window(vec![0; (STAGING - WINDOW.start) as usize]);
-        let (runs, exits) = Default::default();
-        Self { window, contents, runs, exits, random }
+        let (runs, exits, stopwatch) = Default::default();
+        Self { window, contents, runs, exits, stopwatch, random }
     }
 
     /// An empty address space over the image as it is now.
@@ -99,6 +100,14 @@ impl Machine for Mock {
 
     fn write_shared(&mut self, address: u64, bytes: &[u8]) {
         self.window.at(address, bytes.len()).copy_from_slice(bytes);
+    }
+
+    fn ticks(&self) -> u64 {
+        0
+    }
+
+    fn stopwatch(&mut self) -> &mut Stopwatch {
+        &mut self.stopwatch
     }
 
     fn vmgexit(&mut self) {

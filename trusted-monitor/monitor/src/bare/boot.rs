@@ -83,6 +83,13 @@ pub unsafe fn boot() -> Booted {
         root
     };
     let exchange = hushfire_nucleus::EXCHANGE as usize;
-    let machine = Bare { c_bit, identity_root, index: 0, exchange, nucleus_entry };
+    let machine = Bare {
+        c_bit,
+        identity_root,
+        index: 0,
+        exchange,
+        nucleus_entry,
+        stopwatch: Default::default(),
+    };
     Booted { machine, c_bit, vmpck, libos }
 }

@@ -1,13 +1,13 @@
 //! The real [`Machine`].
 
 use core::arch::asm;
-use core::arch::x86_64::_rdrand64_step;
+use core::arch::x86_64::{_rdrand64_step, _rdtsc};
 use core::convert::Infallible;
 
-use hushfire_monitor::Machine;
 use hushfire_monitor::memory::{OutOfMemory, PageTables};
 use hushfire_monitor::service::Monitor;
 use hushfire_monitor::trustlet::Registers;
+use hushfire_monitor::{Machine, Stopwatch};
 use hushfire_nucleus::ROOT_INDEX;
 use hushfire_protocol::layout::{VCPU_STRIDE, WINDOW};
 use hushfire_protocol::stop::Stop;
@@ -28,6 +28,7 @@ pub struct Bare {
     pub(super) exchange: usize,
     /// The root entry that maps the nucleus with that exchange.
     pub(super) nucleus_entry: u64,
+    pub(super) stopwatch: Stopwatch,
 }
 
 impl Bare {
@@ -74,6 +75,15 @@ impl Machine for Bare {
     fn write_shared(&mut self, address: u64, bytes: &[u8]) {
         // SAFETY: as above.
         unsafe { copy_once(bytes.as_ptr(), self.shared(address, bytes.len()), bytes.len()) }
+    }
+
+    fn ticks(&self) -> u64 {
+        // SAFETY: the instruction has no effect. A host that intercepts it only ends the VM.
+        unsafe { _rdtsc() }
+    }
+
+    fn stopwatch(&mut self) -> &mut Stopwatch {
+        &mut self.stopwatch
     }
 
     fn vmgexit(&mut self) {

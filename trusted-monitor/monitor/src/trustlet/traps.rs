@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use hushfire_protocol::trust::Phase;
 use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, ZEROS};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -31,7 +32,9 @@ impl Trustlet {
         task: &Task,
     ) -> Result<Finished, Ending> {
         loop {
+            machine.lap(Phase::Memory);
             let fault = machine.run(self.space.tables(), &mut self.registers);
+            machine.lap(Phase::Function).traps += 1;
             if let Some(address) = fault {
                 self.space.fault(machine, UserAddress(address))?;
             } else if self.step_over(machine, &CALL_INSTRUCTION)? {
