@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use hushfire_client::remote::{self, FunctionSpec, Manifest, Node, Opening, Trust, stored};
+use hushfire_client::remote::{self, Expectation, FunctionSpec, Manifest, Node, Trust, stored};
 use hushfire_client::{
     Amd, Demands, Encoding, Error, KeyService, Payload, Proof, ProviderKey, Realm, Root, Salts,
     TransportError, rng,
@@ -15,6 +15,7 @@ use hushfire_sev::RevocationList;
 use pyo3::exceptions::PyValueError;
 use pyo3::import_exception;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 
 import_exception!(hushfire.errors, Busy);
@@ -41,6 +42,10 @@ struct Session(Mutex<Option<remote::RemoteSession>>);
 #[derive(FromPyObject)]
 struct TrustOptions(bool, Vec<Vec<u8>>, Vec<Vec<u8>>, bool, Option<String>, Vec<String>);
 
+/// The salts, then the input and the output, each with whether it is raw.
+#[derive(FromPyObject)]
+struct Shown(Option<PyBackedBytes>, (Option<PyBackedBytes>, bool), (Option<PyBackedBytes>, bool));
+
 #[pymethods]
 impl Client {
     #[new]
@@ -66,7 +71,7 @@ impl Client {
         is_manifest: bool,
         base: PathBuf,
         key: &[u8],
-        keep_previous: bool,
+        options: (Option<String>, Option<bool>, bool),
     ) -> PyResult<String> {
         if !self.has_floor {
             return Err(invalid("give min_tcb: AMD also certifies firmware with known flaws"));
@@ -77,9 +82,11 @@ impl Client {
         };
         let (manifest, key) =
             (manifest.map_err(invalid)?, ProviderKey::parse(key).map_err(invalid)?);
+        let (name, persistent, keep_previous) = options;
+        let manifest = Manifest::amended(manifest, name, persistent);
         let (what, who) = ((&manifest, &*base), (&key, &*self.trust));
         let deployed = py.detach(|| remote::deploy(what, who, &self.nodes, keep_previous, |_| {}));
-        Ok(hex::encode(deployed.map_err(raise)?.hash()))
+        Ok(hex::encode(deployed.map_err(raise)?.hash))
     }
 
     fn find(&self, py: Python, hash: &str) -> PyResult<Remote> {
@@ -114,18 +121,17 @@ impl Client {
         py: Python,
         receipt: &[u8],
         hash: &str,
-        salts: Option<&[u8]>,
-        input: Option<&[u8]>,
-        output: Option<&[u8]>,
+        shown: Shown,
+        allows_state: bool,
     ) -> PyResult<String> {
-        let (proof, hash) = (Proof::parse(receipt).map_err(invalid)?, from_hex(hash)?);
-        let opening = match salts.map(Salts::parse) {
-            Some(salts) => Some(Opening { salts: salts.map_err(invalid)?, input, output }),
-            None if input.or(output).is_some() => return Err(invalid("that needs the salts")),
-            None => None,
-        };
-        let facts = py.detach(|| remote::verify(&proof, &self.trust, Some(&hash), opening));
-        Ok(facts.map_err(raise)?.to_string())
+        let (proof, Shown(salts, input, output)) =
+            (Proof::parse(receipt).map_err(invalid)?, &shown);
+        let [input, output] = [input, output]
+            .map(|(bytes, is_raw)| bytes.as_deref().map(|it| Payload::new(it, *is_raw)));
+        let salts = salts.as_deref().map(Salts::parse).transpose().map_err(invalid)?;
+        let expected =
+            Expectation { deployment: Some(from_hex(hash)?), input, output, salts, allows_state };
+        Ok(py.detach(|| remote::verify(&proof, &self.trust, &expected)).map_err(raise)?.to_string())
     }
 }
 
@@ -140,7 +146,7 @@ impl Remote {
         timeout: Option<f64>,
     ) -> PyResult<Reply<'py>> {
         let timeout = duration(timeout)?;
-        reply(py, py.detach(|| self.0.invoke(name, payload(input, is_raw), timeout)))
+        reply(py, py.detach(|| self.0.invoke(name, Payload::new(input, is_raw), timeout)))
     }
 
     fn open_session(
@@ -159,7 +165,7 @@ impl Remote {
 impl Session {
     fn invoke<'py>(&self, py: Python<'py>, input: &[u8], is_raw: bool) -> PyResult<Reply<'py>> {
         let call = || match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(session) => session.call(payload(input, is_raw)),
+            Some(session) => session.call(Payload::new(input, is_raw)),
             None => Err(Error::Input("the session is closed".into())),
         };
         reply(py, py.detach(call))
@@ -205,10 +211,6 @@ fn new_key(path: PathBuf, simulate: bool) -> PyResult<String> {
 mod _native {
     #[pymodule_export]
     use super::{Client, Remote, Session, new_key};
-}
-
-fn payload(bytes: &[u8], is_raw: bool) -> Payload<'_> {
-    if is_raw { Payload::raw(bytes) } else { Payload::json(bytes) }
 }
 
 fn reply(py: Python<'_>, outcome: Result<remote::Outcome, Error>) -> PyResult<Reply<'_>> {

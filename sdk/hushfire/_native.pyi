@@ -7,27 +7,24 @@ _Path = str | PathLike[str]
 _Reply = tuple[str, bytes, bool, bytes, bytes, bytes]
 # The fields of `Trust`, with its files read.
 _Trust = tuple[bool, list[bytes], list[bytes], bool, str | None, list[str]]
+# The name and persistence that override a manifest's, and whether to keep earlier deployments.
+_Options = tuple[str | None, bool | None, bool]
+# The salts, then the input and the output, each with whether it is raw.
+_Shown = tuple[bytes | None, tuple[bytes | None, bool], tuple[bytes | None, bool]]
 
 class Client:
     def __init__(
         self, urls: list[str], token: str | None, is_plain_allowed: bool, trust: _Trust
     ) -> None: ...
     def deploy(
-        self, json: str, is_manifest: bool, base: _Path, key: bytes, keep_previous: bool
+        self, json: str, is_manifest: bool, base: _Path, key: bytes, options: _Options
     ) -> str: ...
     def find(self, hash: str) -> Remote: ...
     def withdraw(self, hash: str) -> None: ...
     def put(self, path: _Path, contents: bytes | None) -> str: ...
     def get(self, name: str) -> bytes: ...
     def remove(self, name: str) -> None: ...
-    def verify(
-        self,
-        receipt: bytes,
-        hash: str,
-        salts: bytes | None,
-        input: bytes | None,
-        output: bytes | None,
-    ) -> str: ...
+    def verify(self, receipt: bytes, hash: str, shown: _Shown, allows_state: bool) -> str: ...
 
 class Remote:
     def invoke(

@@ -57,6 +57,8 @@ class Client:
         what: StrPath | Mapping[str, Any],
         *,
         key: StrPath,
+        name: str | None = None,
+        persistent: bool | None = None,
         keep_previous: bool = False,
         **function: Any,
     ) -> Deployment:
@@ -72,7 +74,8 @@ class Client:
             raise ValueError(f"a manifest has to give its functions {', '.join(function)} itself")
         text = json.dumps(function or manifest, default=os.fspath)
         secret = Path(key).read_bytes()
-        return self.deployment(self._native.deploy(text, not function, base, secret, keep_previous))
+        options = name, persistent, keep_previous
+        return self.deployment(self._native.deploy(text, not function, base, secret, options))
 
     def deployment(self, hash: str) -> Deployment:
         """The deployment with this hash, on a node that has passed attestation."""
@@ -108,8 +111,16 @@ def verify_receipt(
     salts: bytes | None = None,
     input: bytes | None = None,
     output: bytes | None = None,
+    raw_input: bool = False,
+    raw_output: bool = False,
+    allow_state: bool = False,
 ) -> dict[str, Any]:
-    """Checks a receipt with no node, and returns what it proves."""
+    """Checks a receipt with no node, and returns what it proves.
+
+    `input` and `output` are JSON text, unless they are said to be raw. A later call of a session,
+    whose state its caller could have shaped, needs `allow_state`.
+    """
     offline = _native.Client([], None, False, trust._read())
-    facts: dict[str, Any] = json.loads(offline.verify(receipt, deployment, salts, input, output))
+    shown = salts, (input, raw_input), (output, raw_output)
+    facts: dict[str, Any] = json.loads(offline.verify(receipt, deployment, shown, allow_state))
     return facts

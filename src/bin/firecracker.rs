@@ -1,8 +1,9 @@
 //! Runs one microVM, with Firecracker's command line and API.
 
 use std::io::{self, Write};
+use std::panic;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
@@ -84,6 +85,12 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    // A VM without one of its threads would hang.
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        process::abort();
+    }));
     let outcome = match Arguments::try_parse() {
         Ok(arguments) => run(arguments),
         Err(usage) => return explain(usage),

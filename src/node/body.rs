@@ -1,4 +1,4 @@
-//! Reads request bodies, within a limit for each and a budget for all that are in memory.
+//! Reads request bodies, within a limit for each and a budget for all requests and replies in memory.
 
 use std::io::Read;
 use std::ops::Deref;
@@ -17,23 +17,23 @@ const STEP: u64 = 1 << 20;
 static HELD: AtomicUsize = AtomicUsize::new(0);
 
 /// A body, which counts against the budget until it is dropped.
-pub struct Message(Vec<u8>);
+pub struct Message(Vec<u8>, Charge);
+
+/// Bytes that count against the budget until this is dropped.
+pub struct Charge(usize);
 
 impl Message {
     pub fn read(body: &mut Body) -> Result<Self, Error> {
         const LIMIT: u64 = MAX_MESSAGE_SIZE as u64;
         let announced = check_length(body, LIMIT)?;
-        let mut message = Self(Vec::with_capacity(announced.min(STEP) as usize));
+        let mut message = Self(Vec::with_capacity(announced.min(STEP) as usize), Charge(0));
         loop {
-            let before = message.len();
             let read = body.by_ref().take(STEP).read_to_end(&mut message.0);
-            let more = message.len() - before;
-            let held = HELD.fetch_add(more, Relaxed) + more;
+            message.1 = Charge::of(message.len());
             match read.map_err(|error| Error::invalid(format!("cannot read the body: {error}")))? {
                 _ if message.len() > MAX_MESSAGE_SIZE => return Err(Error::TooLarge(LIMIT)),
-                // Small calls go on while large ones use the budget up.
+                _ if HELD.load(Relaxed) > BUDGET => return Err(Error::Busy),
                 len if (len as u64) < STEP => return Ok(message),
-                _ if held > BUDGET => return Err(Error::Busy),
                 _ => {}
             }
         }
@@ -53,8 +53,15 @@ impl Deref for Message {
     }
 }
 
-impl Drop for Message {
+impl Charge {
+    pub fn of(bytes: usize) -> Self {
+        HELD.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Charge {
     fn drop(&mut self) {
-        HELD.fetch_sub(self.0.len(), Relaxed);
+        HELD.fetch_sub(self.0, Relaxed);
     }
 }

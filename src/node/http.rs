@@ -16,11 +16,12 @@ use oxhttp::model::{Body, HeaderValue, Request, Response, StatusCode};
 use oxhttp::{ListeningServer, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::body::Charge;
 use crate::deployments::Deployments;
 use crate::metrics::{self, Metrics};
 use crate::state::{State, if_present};
 use crate::vm::{MAX_TIMEOUT, Vm};
-use crate::{Context, Error, Outside, Settings, Store, body};
+use crate::{Context, Error, Settings, Store, body};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// How long a client may be silent.
@@ -34,7 +35,6 @@ type Answer = Result<Option<(&'static str, Body)>, Error>;
 
 struct Node {
     deployments: Deployments,
-    store: Arc<Store>,
 }
 
 /// Runs a node on threads of its own.
@@ -47,10 +47,8 @@ pub fn serve(settings: Settings, address: SocketAddr) -> Result<ListeningServer,
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_err(io::Error::from)?;
 
-    let outside =
-        Outside { store: Some(store.clone()), private_networks: settings.private_networks };
-    let context = Arc::new(Context { settings, state, outside, metrics: Metrics::new() });
-    let node = Node { deployments: Deployments::restore(context)?, store };
+    let context = Arc::new(Context { settings, state, store, metrics: Metrics::new() });
+    let node = Node { deployments: Deployments::restore(context)? };
     let server = Server::new(move |request| node.respond(request)).bind(address);
     let server =
         server.with_global_timeout(TIMEOUT).with_max_concurrent_connections(MAX_CONNECTIONS);
@@ -79,6 +77,8 @@ impl Node {
             Err(error) => (error.status(), (TEXT, format!("{error}\n").into())),
         };
         self.context().metrics.responses.get_or_create(&[("code", status.as_u16())]).inc();
+        // A client may be slow to read it.
+        let head = head.extension(Arc::new(Charge::of(body.len().unwrap_or(0) as usize)));
         head.status(status).header(CONTENT_TYPE, kind).body(body).expect("the head is well-formed")
     }
 
@@ -107,8 +107,8 @@ impl Node {
                 json(&Standing::new(&vm.claim, [&*deployment].into_iter()))
             }
             ("GET", ["store", id]) => {
-                let file =
-                    if_present(self.store.get(&from_hex(id)?))?.ok_or(Error::Unknown("file"))?;
+                let file = if_present(self.context().store.get(&from_hex(id)?))?
+                    .ok_or(Error::Unknown("file"))?;
                 Ok(Some((BYTES, Body::from_read(file))))
             }
             ("GET", ["healthz"]) => Ok(None),
@@ -119,8 +119,10 @@ impl Node {
                 }
             }
             ("GET", ["metrics"]) => {
-                let page =
-                    self.context().metrics.render(&self.deployments.keepers(), self.store.used());
+                let page = self
+                    .context()
+                    .metrics
+                    .render(&self.deployments.keepers(), self.context().store.used());
                 Ok(Some((metrics::CONTENT_TYPE, page.into())))
             }
             (method @ ("PUT" | "DELETE"), path) | (method @ "GET", path @ ["zygotes", _]) => {
@@ -150,12 +152,15 @@ impl Node {
             }
             ("PUT", ["store", id]) => {
                 let (id, limit) = (from_hex(id)?, Reference::MAX_SEALED_SIZE as u64);
-                let mut upload = body::check_length(body, limit).and(Ok(self.store.upload()?))?;
+                let mut upload =
+                    body::check_length(body, limit)
+                        .and(Ok(self.context().store.upload(Store::UPLOADS)?))?;
                 io::copy(&mut body.take(limit + 1), &mut upload)
                     .and_then(|_| upload.commit(&id))?;
             }
             ("DELETE", ["store", id]) => {
-                if_present(self.store.remove(&from_hex(id)?))?.ok_or(Error::Unknown("file"))?;
+                if_present(self.context().store.remove(&from_hex(id)?))?
+                    .ok_or(Error::Unknown("file"))?;
             }
             _ => return Err(Error::Unknown("route")),
         }

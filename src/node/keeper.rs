@@ -49,7 +49,7 @@ impl Keeper {
         let deployments = Mutex::new(deployments.into_iter().map(kept).collect());
         let ((events, inbox), (changing, vm, started)) = (channel(), Default::default());
         let keeper = Arc::new(Self { changing, deployments, vm, started, events });
-        let (this, name) = (keeper.clone(), hex::encode(&provider[..8]));
+        let (this, name) = (keeper.clone(), hex::encode(provider));
         thread::Builder::new()
             .name("keeper".into())
             .spawn(move || this.run(&context, &name, &inbox))?;
@@ -78,7 +78,7 @@ impl Keeper {
         let mut pause = Duration::ZERO;
         for boot in 0.. {
             let since = Instant::now();
-            match self.boot(context, boot) {
+            match self.boot(context, name, boot) {
                 Ok((process, vm)) => {
                     log(&format!("runs as process {}", process.id()));
                     if !watch(&vm, boot, context.settings.session_idle, inbox) {
@@ -105,10 +105,10 @@ impl Keeper {
         self.publish(Some(Err(Error::Unavailable("the provider's VM has been stopped".into()))));
     }
 
-    fn boot(&self, context: &Context, boot: u64) -> Result<(Process, Arc<Vm>), Error> {
+    fn boot(&self, context: &Context, name: &str, boot: u64) -> Result<(Process, Arc<Vm>), Error> {
         let events = self.events.clone();
         let (process, vm) =
-            vm::start(context, Arc::new(move || drop(events.send(Event::Failure(boot)))))?;
+            vm::start(context, name, Arc::new(move || drop(events.send(Event::Failure(boot)))))?;
         let (vm, _changing) = (Arc::new(vm), lock(&self.changing));
         let all: Vec<_> =
             lock(&self.deployments).values().map(|it| it.deployment.clone()).collect();

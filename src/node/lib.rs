@@ -18,7 +18,7 @@ mod store;
 mod vm;
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use self::error::Error;
@@ -44,7 +44,7 @@ pub struct Settings {
     pub queue: usize,
     /// A session that is idle for this long, or at most twice as long, is ended.
     pub session_idle: Duration,
-    /// The most bytes in the store.
+    /// The most bytes that each provider's functions may store, and that uploads may.
     pub store_quota: u64,
     /// Whether functions may connect to addresses that are not public.
     pub private_networks: bool,
@@ -56,7 +56,7 @@ pub struct Settings {
 struct Context {
     settings: Settings,
     state: state::State,
-    outside: Outside,
+    store: Arc<Store>,
     metrics: metrics::Metrics,
 }
 

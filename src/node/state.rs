@@ -6,7 +6,7 @@
 //! deployments/HASH/policy   the signed deployment, written last and removed first
 //!                  key      its function key, sealed to this chip and release
 //!                  0, 1, …  its sealed functions
-//! store/ID                  a sealed file
+//! store/OWNER/ID            a sealed file
 //! jails/                    what the running VMs see
 //! ```
 

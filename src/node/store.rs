@@ -1,15 +1,18 @@
-//! The store: sealed files in a directory, each under its identifier, within a quota.
+//! The store: sealed files, each at `OWNER/ID`. Every owner has a quota, so none can crowd out another.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Mutex;
 
 use hushfire_host::durable;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::Reference;
 use tempfile::NamedTempFile;
+
+use crate::lock;
+use crate::state::if_present;
 
 /// What a file counts for beside its bytes, so that empty ones cannot fill the disk.
 const OVERHEAD: u64 = 4096;
@@ -18,7 +21,8 @@ const OVERHEAD: u64 = 4096;
 pub struct Store {
     directory: PathBuf,
     quota: u64,
-    used: AtomicU64,
+    /// By each owner's directory.
+    used: Mutex<BTreeMap<PathBuf, u64>>,
 }
 
 /// A file on its way in. If it is dropped, nothing is left of it.
@@ -29,50 +33,74 @@ pub struct Upload<'a> {
 
 struct Charge<'a> {
     store: &'a Store,
+    directory: PathBuf,
     bytes: u64,
 }
 
 impl Store {
+    /// The owner of files that no provider's function wrote.
+    pub const UPLOADS: &str = "uploads";
+
     /// The store in `directory`, which is made if need be.
     pub fn open(directory: &Path, quota: u64) -> io::Result<Self> {
         fs::create_dir_all(directory)?;
-        let sizes = fs::read_dir(directory)?.map(|entry| Ok(entry?.metadata()?.len() + OVERHEAD));
-        Ok(Self {
-            directory: directory.into(),
-            quota,
-            used: sizes.sum::<io::Result<u64>>()?.into(),
-        })
+        let mut used = BTreeMap::new();
+        for owner in fs::read_dir(directory)? {
+            let owner = owner?.path();
+            if owner.is_dir() {
+                let sizes =
+                    fs::read_dir(&owner)?.map(|file| Ok(file?.metadata()?.len() + OVERHEAD));
+                used.insert(owner, sizes.sum::<io::Result<u64>>()?);
+            }
+        }
+        Ok(Self { directory: directory.into(), quota, used: used.into() })
     }
 
-    /// Opens a sealed file.
+    /// Opens a sealed file, whoever owns it.
     pub fn get(&self, id: &Digest) -> io::Result<File> {
-        File::open(self.path_of(id))
+        self.find(id).map(|(_, file)| file)
     }
 
     /// Starts a new one.
-    pub fn upload(&self) -> io::Result<Upload<'_>> {
-        let mut charge = Charge { store: self, bytes: 0 };
+    pub fn upload(&self, owner: &str) -> io::Result<Upload<'_>> {
+        let mut charge = Charge { store: self, directory: self.directory.join(owner), bytes: 0 };
+        if !charge.directory.exists() {
+            fs::create_dir_all(&charge.directory)?;
+            durable::sync_directory_of(&charge.directory)?;
+        }
         charge.add(OVERHEAD)?;
+        // Beside the owners' directories, where a node's next start removes what a crash has left.
         Ok(Upload { file: NamedTempFile::new_in(&self.directory)?, charge })
     }
 
     /// Removes one.
     pub fn remove(&self, id: &Digest) -> io::Result<()> {
-        let len = self.get(id)?.metadata()?.len();
-        fs::remove_file(self.path_of(id)).map(|()| self.release(len + OVERHEAD))
+        let (directory, file) = self.find(id)?;
+        let len = file.metadata()?.len();
+        fs::remove_file(directory.join(hex::encode(id)))?;
+        self.release(&directory, len + OVERHEAD);
+        Ok(())
     }
 
     pub(crate) fn used(&self) -> u64 {
-        self.used.load(Relaxed)
+        lock(&self.used).values().sum()
     }
 
-    fn release(&self, bytes: u64) {
-        // An operator may have added files by hand, which were never counted.
-        self.used.update(Relaxed, Relaxed, |used| used.saturating_sub(bytes));
+    fn find(&self, id: &Digest) -> io::Result<(PathBuf, File)> {
+        let directories: Vec<_> = lock(&self.used).keys().cloned().collect();
+        for directory in directories {
+            if let Some(file) = if_present(File::open(directory.join(hex::encode(id))))? {
+                return Ok((directory, file));
+            }
+        }
+        Err(io::Error::new(ErrorKind::NotFound, "there is no such file"))
     }
 
-    fn path_of(&self, id: &Digest) -> PathBuf {
-        self.directory.join(hex::encode(id))
+    fn release(&self, directory: &Path, bytes: u64) {
+        if let Some(used) = lock(&self.used).get_mut(directory) {
+            // An operator may have added files by hand, which were never counted.
+            *used = used.saturating_sub(bytes);
+        }
     }
 }
 
@@ -80,7 +108,7 @@ impl Upload<'_> {
     /// Stores the file. It never replaces another.
     pub fn commit(self, id: &Digest) -> io::Result<()> {
         let Self { file, mut charge } = self;
-        let path = charge.store.path_of(id);
+        let path = charge.directory.join(hex::encode(id));
         file.as_file().sync_all()?;
         file.persist_noclobber(&path)?;
         charge.bytes = 0;
@@ -105,7 +133,10 @@ impl Write for Upload<'_> {
 impl Charge<'_> {
     fn add(&mut self, bytes: u64) -> io::Result<()> {
         self.bytes += bytes;
-        if self.store.used.fetch_add(bytes, Relaxed) + bytes > self.store.quota {
+        let mut all = lock(&self.store.used);
+        let used = all.entry(self.directory.clone()).or_default();
+        *used += bytes;
+        if *used > self.store.quota {
             return Err(rustix::io::Errno::DQUOT.into());
         }
         Ok(())
@@ -114,7 +145,7 @@ impl Charge<'_> {
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        self.store.release(self.bytes);
+        self.store.release(&self.directory, self.bytes);
     }
 }
 
@@ -127,7 +158,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(directory.path(), 3 * OVERHEAD).unwrap();
         let put = |id, len| {
-            let mut upload = store.upload()?;
+            let mut upload = store.upload(if id < 3 { "one" } else { "other" })?;
             upload.write_all(&vec![id; len]).and_then(|()| upload.commit(&[id; 32]))
         };
         put(1, 10).unwrap();
@@ -136,5 +167,6 @@ mod tests {
         assert_eq!([store.used(), Store::open(directory.path(), 0).unwrap().used()], [4106; 2]);
         store.remove(&[1; 32]).unwrap();
         put(2, 8192).unwrap();
+        put(3, 8192).unwrap();
     }
 }

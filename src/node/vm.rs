@@ -20,7 +20,7 @@ use hushfire_protocol::Digest;
 
 use crate::queue::Queue;
 use crate::state::if_present;
-use crate::{Context, Error, Gateway, Settings, lock};
+use crate::{Context, Error, Gateway, Outside, Settings, lock};
 
 /// The longest that a call may run.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -56,9 +56,9 @@ pub struct Vm {
     alarm: Alarm,
 }
 
-pub fn start(context: &Context, alarm: Alarm) -> Result<(Process, Vm), Error> {
+pub fn start(context: &Context, provider: &str, alarm: Alarm) -> Result<(Process, Vm), Error> {
     let Settings { memory_mib, vcpu_count, simulate, queue, log, .. } = context.settings;
-    let (mut process, root, output) = spawn(context)?;
+    let (mut process, root, output) = spawn(context, provider)?;
     let relay = thread::Builder::new().name("vmm-log".into()).spawn({
         let alarm = alarm.clone();
         move || (relay_log(output, log), alarm()).0
@@ -89,7 +89,7 @@ fn as_caller(mut connection: Connection) -> io::Result<Connection> {
 }
 
 /// Also gives the directory that the VMM works in, and its output.
-fn spawn(context: &Context) -> io::Result<(Process, PathBuf, io::PipeReader)> {
+fn spawn(context: &Context, provider: &str) -> io::Result<(Process, PathBuf, io::PipeReader)> {
     static BOOTS: AtomicU32 = AtomicU32::new(0);
     let (Settings { firecracker, first_uid, .. }, base) =
         (&context.settings, context.state.jails());
@@ -100,7 +100,10 @@ fn spawn(context: &Context) -> io::Result<(Process, PathBuf, io::PipeReader)> {
     fs::create_dir_all(&root)?;
     fs::write(root.join(IMAGE), hushfire_images::MONITOR)?;
     fs::set_permissions(root.join(IMAGE), Permissions::from_mode(0o444))?;
-    let gateway = Gateway::listen(&File::open(&root)?, GATEWAY.as_ref(), context.outside.clone())?;
+    let (store, private_networks) =
+        (Some(context.store.clone()), context.settings.private_networks);
+    let outside = Outside { store, owner: provider.into(), private_networks };
+    let gateway = Gateway::listen(&File::open(&root)?, GATEWAY.as_ref(), outside)?;
 
     let mut command = Command::new(&program);
     if let Some(uid) = first_uid.map(|first| first + number % USERS) {

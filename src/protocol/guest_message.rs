@@ -49,7 +49,7 @@ pub struct ReportResponse {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct KeyRequest {
-    /// 0 for the chip's key, 1 for the VM's root key.
+    /// Bit 0 asks for the VM's root key and not the chip's. Bits 2 and 1 say which of the chip's.
     pub root: u32,
     /// Zero.
     pub reserved: u32,
@@ -64,6 +64,8 @@ pub struct KeyRequest {
 }
 
 impl KeyRequest {
+    /// In `root`: the VCEK. The default is any VLEK that the host loads, even an old one.
+    pub const VCEK: u32 = 1 << 1;
     /// In `fields`: the guest policy.
     pub const POLICY: u64 = 1;
     /// In `fields`: the launch digest.

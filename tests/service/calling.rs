@@ -91,6 +91,8 @@ fn a_damaged_image_or_an_oversized_body_is_refused() {
     assert!(node.http(&route, &token, &image).contains("is damaged"));
     assert_eq!(fs::read_dir(node.path("state/zygotes")).unwrap().count(), 0);
 
+    // The HTTP library gives up on this one, and only its connection ends.
+    node.http("GET healthz", "", &[]);
     // None of the body is sent.
     for route in [format!("POST /deployments/{name}/calls"), format!("PUT /store/{name}")] {
         let answer = node.http(&route, &format!("{token}Content-Length: 300000000\r\n"), &[]);

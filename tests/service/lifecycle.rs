@@ -105,5 +105,10 @@ fn a_wrong_manifest_is_named_and_deploys_nothing() {
             &[words],
         );
     }
+    node.write("folder/f.py", ECHO).write("folder/old.key", fs::read(node.path("key")).unwrap());
+    node.run("key rotate key");
+    fails(&mut node.command("deploy folder --simulate"), 2, &["hold the key"]);
+    node.run("key new real");
+    fails(&mut node.command("deploy f.py --key real"), 2, &["`persistent`"]);
     assert_eq!([node.metric("deployments"), node.metric("providers")], [0, 0]);
 }

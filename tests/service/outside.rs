@@ -32,7 +32,7 @@ fn echo_server() -> String {
 
 #[test]
 fn a_function_reads_and_writes_sealed_files_as_far_as_it_may() {
-    let node = Node::start("--store-quota 8");
+    let node = Node::start("--store-quota 6");
     let contents = "private notes ".repeat(100_000);
     let name = node.write("notes.txt", &contents).run("store put notes.txt");
     let input = format!("{name:?}");
@@ -66,7 +66,8 @@ fn a_missing_or_changed_file_aborts_and_cannot_be_caught() {
     let (remote, input) = (node.remote(&node.deploy(source, "--store read")), format!("{name:?}"));
     assert_eq!(result(&remote, &input), "8");
 
-    let path = fs::read_dir(node.path("state/store")).unwrap().next().unwrap().unwrap().path();
+    let path =
+        fs::read_dir(node.path("state/store/uploads")).unwrap().next().unwrap().unwrap().path();
     let mut sealed = fs::read(&path).unwrap();
     sealed[40] ^= 1;
     fs::write(&path, sealed).unwrap();

@@ -79,9 +79,11 @@ fn the_example_chain_runs_on_one_node_and_across_two() {
     let hash = near.deploy_manifest(&manifest, &nodes);
     near.write("out", near.run(&format!("invoke {hash} {call} {nodes} --receipt r")));
     assert_eq!(fs::read_to_string(near.path("out")).unwrap(), expected);
-    let verify =
-        format!("verify-receipt r --simulate --input-file {TABLE}/readings.csv --output-file out");
+    let verify = format!(
+        "verify-receipt r --simulate --raw --input-file {TABLE}/readings.csv --output-file out"
+    );
     near.run(&verify);
+    fails(&mut near.command(&verify.replace("--raw", "")), 3, &["raw bytes"]);
 
     let whole = Proof::parse(&fs::read(near.path("r")).unwrap()).unwrap();
     assert_eq!(whole.legs.len(), 3);

@@ -32,6 +32,11 @@ with raises(hushfire.FunctionError, "ZeroDivisionError"):
 caller = hushfire.Client(sys.argv[1], trust=trust)
 with caller.deployment(app.hash).function("count", timeout=200).session() as session:
     assert [session.call(1) for _ in range(3)] == [1, 2, 3]
+    later = session.invoke(1).receipt
+with raises(hushfire.TrustError, "left state"):
+    hushfire.verify_receipt(later, deployment=app.hash, trust=trust)
+facts = hushfire.verify_receipt(later, deployment=app.hash, trust=trust, allow_state=True)
+assert facts["earlier_calls"] == 3
 with raises(ValueError, "closed"):
     session.call(1)
 

@@ -22,6 +22,12 @@ pub struct Deploy {
     /// The provider's key, from `hushfire key new`
     #[arg(long, value_name = "FILE", env = "HUSHFIRE_KEY")]
     key: PathBuf,
+    /// What to call the deployment [default: as the manifest does, or after the file]
+    #[arg(long)]
+    name: Option<String>,
+    /// Whether nodes may keep it across the restart of a VM. Needed on hardware
+    #[arg(long, value_name = "BOOL")]
+    persistent: Option<bool>,
     /// Do not withdraw earlier deployments of the same name
     #[arg(long)]
     keep_previous: bool,
@@ -42,14 +48,22 @@ pub struct Deploy {
 impl Deploy {
     pub fn execute(self) -> Result<(), Failure> {
         let ((manifest, base), key) = (self.manifest()?, key::read(&self.key)?);
+        let manifest = manifest.amended(self.name.clone(), self.persistent);
         self.trust.required_floor()?;
         let (trust, nodes) = (self.trust.trust()?, self.nodes.nodes()?);
         let (what, who) = ((&manifest, base), (&key, &trust));
-        let deployment = remote::deploy(what, who, &nodes, self.keep_previous, cached_progress())?;
+        let deployed = remote::deploy(what, who, &nodes, self.keep_previous, cached_progress())?;
+        for old in deployed.withdrawn {
+            terminal::note(format_args!(
+                "withdrew {}, the last {:?}",
+                hex::encode(old),
+                manifest.name
+            ));
+        }
         if self.trust.simulate {
             terminal::warn_of_simulation();
         }
-        terminal::result(hex::encode(deployment.hash()).as_bytes())
+        terminal::result(hex::encode(deployed.hash).as_bytes())
     }
 
     /// With the directory that its paths start from.

@@ -10,7 +10,7 @@ use hushfire_client::zygote::Zygote;
 use hushfire_client::{
     Error, Message, Reach, Reply, StoreAccess, Transport, TransportError, Vm, VmOptions,
 };
-use hushfire_node::{Gateway, Outside};
+use hushfire_node::{Gateway, Outside, Store};
 
 use crate::event::{self, Event};
 use crate::failure::Failure;
@@ -76,7 +76,11 @@ impl Run {
         trust::use_builtin_resolvers();
         let store = self.store.as_deref().map(store::open).transpose()?.map(Into::into);
         // The user, who named the endpoints, is also the operator.
-        let gateway = Gateway::anonymous(Outside { store, private_networks: true });
+        let gateway = Gateway::anonymous(Outside {
+            store,
+            owner: Store::UPLOADS.into(),
+            private_networks: true,
+        });
         Ok((reach, Some(gateway.map_err(Failure::usage)?)))
     }
 

@@ -39,7 +39,7 @@ pub struct Serve {
     /// End a session that has been idle for this long
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = event::timeout)]
     session_idle: Duration,
-    /// The most that stored files may take
+    /// The most that each provider's functions may store, and that uploads may
     #[arg(long, value_name = "MIB", default_value_t = 10_240)]
     store_quota: u32,
     /// Let functions connect to loopback, private and link-local addresses that deployments list

@@ -60,7 +60,7 @@ impl Place {
             return Ok(stored::put(&self.nodes.nodes()?, file)?);
         };
         with(directory, |store| {
-            let mut upload = store.upload()?;
+            let mut upload = store.upload(Store::UPLOADS)?;
             upload.write_all(&file.bytes)?;
             upload.commit(&file.id).map(|()| file.name)
         })

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use hushfire_client::remote::{self, Opening};
-use hushfire_client::{Proof, Salts};
+use hushfire_client::remote::{self, Expectation};
+use hushfire_client::{Payload, Proof, Salts};
 use hushfire_protocol::Digest;
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
 use hushfire_sev::LaunchDigest;
@@ -35,7 +35,16 @@ pub struct VerifyReceipt {
     /// The same, from a file
     #[arg(long, value_name = "FILE", conflicts_with = "output")]
     output_file: Option<PathBuf>,
-    /// The salts, which those four need [default: RECEIPT.salts]
+    /// The input was sent as bytes, and not as JSON
+    #[arg(long, requires = "input_file")]
+    raw: bool,
+    /// The output was returned as bytes
+    #[arg(long, requires = "output_file")]
+    raw_output: bool,
+    /// Accept a later call of a session, whose state its caller could have shaped
+    #[arg(long)]
+    allow_state: bool,
+    /// The salts, which an input or an output needs [default: RECEIPT.salts]
     #[arg(long, value_name = "FILE")]
     salts: Option<PathBuf>,
     /// Also accept the monitor of another release, by its launch digest. May be repeated
@@ -52,12 +61,17 @@ impl VerifyReceipt {
         let input = given("input", &self.input, &self.input_file)?;
         let output = given("output", &self.output, &self.output_file)?;
         let salts = (input.is_some() || output.is_some()).then(|| self.salts()).transpose()?;
-        let (input, output) = (input.as_deref(), output.as_deref());
+        let expected = Expectation {
+            deployment: self.deployment,
+            input: input.as_deref().map(|bytes| Payload::new(bytes, self.raw)),
+            output: output.as_deref().map(|bytes| Payload::new(bytes, self.raw_output)),
+            salts,
+            allows_state: self.allow_state,
+        };
 
         let mut trust = self.trust.trust()?;
         trust.demands.other_digests = self.measurement;
-        let opening = salts.map(|salts| Opening { salts, input, output });
-        let facts = remote::verify(&proof, &trust, self.deployment.as_ref(), opening)?;
+        let facts = remote::verify(&proof, &trust, &expected)?;
         if self.trust.simulate {
             terminal::warn_of_simulation();
         }

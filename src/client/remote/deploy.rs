@@ -1,15 +1,24 @@
 //! Deploying: sign the policy, attest each node's monitor, and only then hand it the key.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::{Deployment, ProviderKey, SignedDeployment};
+use hushfire_protocol::trust::{Deployment, Function, ProviderKey};
 use ureq::http::Method;
 
 use super::node::{delete_on_each, path_of};
 use super::{Manifest, Node, Trust};
 use crate::zygote::Progress;
 use crate::{Error, Provider, read_function};
+
+/// What [`deploy`] has done.
+pub struct Deployed {
+    /// The deployment's hash, for callers to pin.
+    pub hash: Digest,
+    /// Those of the deployments that it has replaced.
+    pub withdrawn: BTreeSet<Digest>,
+}
 
 /// Deploys what `manifest` describes, with its paths from `base`, on all of `nodes`.
 ///
@@ -20,12 +29,13 @@ pub fn deploy(
     nodes: &[Node],
     keep_previous: bool,
     mut progress: impl FnMut(Progress),
-) -> Result<SignedDeployment, Error> {
+) -> Result<Deployed, Error> {
     check_trust(key, trust)?;
     if nodes.is_empty() {
         return Err(Error::input("no node was named"));
     }
     let (limits, chains, specs) = (manifest.limits()?, manifest.chains()?, &manifest.functions);
+    let persistent = manifest.is_persistent(key.realm())?;
     let (mut functions, mut zygotes) = (Vec::new(), Vec::new());
     for (name, spec) in specs {
         let is_unknown = |url: &&String| !nodes.iter().any(|node| node.is_at(url));
@@ -37,6 +47,11 @@ pub fn deploy(
             return Err(Error::input(format!("the function {name} has no path")));
         }
         let function = read_function(name, &base.join(&spec.path)).map_err(Error::input)?;
+        if holds_secret(&function, key, nodes) {
+            return Err(Error::input(format!(
+                "the files of {name} hold the key or the token: move it"
+            )));
+        }
         let choice = spec.zygote.as_ref().unwrap_or(&manifest.zygote);
         let zygote = choice.zygote(base, &mut progress).map_err(Error::input)?;
         functions.push((function, zygote.digest));
@@ -48,7 +63,7 @@ pub fn deploy(
             (listing.callable, listing.reach) = (!spec.stage_only, spec.reach());
         }
         (policy.chains, policy.limits) = (chains, limits);
-        (policy.persistent, policy.tcb_floor) = (manifest.persistent, trust.demands.tcb_floor);
+        (policy.persistent, policy.tcb_floor) = (persistent, trust.demands.tcb_floor);
     };
     // Before any node starts a VM for it.
     let provider =
@@ -56,7 +71,8 @@ pub fn deploy(
 
     let standings = nodes.iter().map(|node| node.enrol(&key.public()));
     let (claims, earlier): (Vec<_>, Vec<_>) = standings.collect::<Result<_, _>>()?;
-    let provider = provider.following(key, &earlier.concat())?;
+    let earlier = earlier.concat();
+    let provider = provider.following(key, &earlier)?;
     let (deployment, path) = (provider.deployment(), path_of(provider.deployment().hash()));
 
     for (node, claim) in nodes.iter().zip(&claims) {
@@ -70,10 +86,21 @@ pub fn deploy(
             }
         }
     }
+    let (hash, mut withdrawn) = (*deployment.hash(), BTreeSet::new());
     if !keep_previous {
         delete_on_each(nodes, &format!("{path}/others"))?;
+        let namesakes = earlier.iter().filter(|it| it.policy().name == manifest.name);
+        withdrawn.extend(namesakes.map(|it| *it.hash()).filter(|other| *other != hash));
     }
-    Ok(deployment.clone())
+    Ok(Deployed { hash, withdrawn })
+}
+
+/// A function can read its own files, so one of its bugs could hand a secret among them to a caller.
+fn holds_secret(function: &Function, key: &ProviderKey, nodes: &[Node]) -> bool {
+    let (key, tokens) = (key.to_bytes(), nodes.iter().flat_map(|it| it.token.as_deref()));
+    // Without its root, so that a copy from before a rotation is found too.
+    let mut secrets = tokens.map(str::as_bytes).chain([&key[..key.len() - 32]]);
+    secrets.any(|secret| memchr::memmem::find(function.code(), secret).is_some())
 }
 
 /// Has each of `nodes` forget a deployment.

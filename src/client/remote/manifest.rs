@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hushfire_protocol::trust::{Chain, Limits, Reach, Stage, StoreAccess};
+use hushfire_protocol::trust::{Chain, Limits, Reach, Realm, Stage, StoreAccess};
 use serde::Deserialize;
 
 use crate::Error;
@@ -29,8 +29,7 @@ pub struct Manifest {
     #[serde(default = "Manifest::default_timeout")]
     pub timeout_ms: u32,
     /// Whether nodes may keep it across the restart of a VM.
-    #[serde(default = "yes")]
-    pub persistent: bool,
+    pub persistent: Option<bool>,
 }
 
 /// One function.
@@ -61,10 +60,6 @@ struct StageSpec {
     inputs: Option<Vec<String>>,
 }
 
-fn yes() -> bool {
-    true
-}
-
 impl Manifest {
     const fn default_memory() -> u32 {
         1024
@@ -85,8 +80,20 @@ impl Manifest {
             chains: BTreeMap::new(),
             memory_mib: Self::default_memory(),
             timeout_ms: Self::default_timeout(),
-            persistent: true,
+            persistent: None,
         }
+    }
+
+    /// With whichever of these are given in place of its own.
+    pub fn amended(self, name: Option<String>, persistent: Option<bool>) -> Self {
+        Self { name: name.unwrap_or(self.name), persistent: persistent.or(self.persistent), ..self }
+    }
+
+    /// On hardware it weakens the TCB floor, so there it has no default.
+    pub(super) fn is_persistent(&self, realm: Realm) -> Result<bool, Error> {
+        let why = "say whether the deployment is `persistent`. If it is, it outlasts its VM, but a \
+                   host that can still boot exploitable firmware could get at its key";
+        self.persistent.or((realm == Realm::Simulated).then_some(true)).ok_or(Error::input(why))
     }
 
     pub(super) fn limits(&self) -> Result<Limits, Error> {

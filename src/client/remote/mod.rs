@@ -10,11 +10,11 @@ mod node;
 mod proof;
 pub mod stored;
 
-pub use self::deploy::{deploy, withdraw};
+pub use self::deploy::{Deployed, deploy, withdraw};
 pub use self::invoke::{Outcome, Remote, RemoteSession};
 pub use self::manifest::{FunctionSpec, Manifest};
 pub use self::node::{DEFAULT_NODE, Node, Standing};
-pub use self::proof::{Opening, status_name, verify};
+pub use self::proof::{Expectation, status_name, verify};
 use crate::{Demands, Root};
 
 /// Which monitors a client believes.

@@ -59,7 +59,7 @@ pub struct Node {
     agent: Agent,
     /// Whether others on the network could read a token.
     is_exposed: bool,
-    token: Option<String>,
+    pub(super) token: Option<String>,
 }
 
 impl Node {

@@ -2,7 +2,7 @@
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{
-    Encoding, Leg, MAX_STAGES, Payload, Proof, Receipt, Salts, SignedDeployment, Status,
+    Encoding, Leg, MAX_STAGES, Payload, Proof, Receipt, Salts, SignedDeployment, Status, Subject,
 };
 use hushfire_sev::Report;
 use serde_json::{Value, json};
@@ -10,24 +10,23 @@ use serde_json::{Value, json};
 use super::Trust;
 use crate::Error;
 
-/// What a caller reveals of a call.
-pub struct Opening<'a> {
-    /// The call's salts.
-    pub salts: Salts,
-    /// Its input.
-    pub input: Option<&'a [u8]>,
+/// What a receipt is shown as the proof of.
+#[derive(Default)]
+pub struct Expectation<'a> {
+    /// The deployment's hash.
+    pub deployment: Option<Digest>,
+    /// The call's input.
+    pub input: Option<Payload<'a>>,
     /// Its output.
-    pub output: Option<&'a [u8]>,
+    pub output: Option<Payload<'a>>,
+    /// Its salts, which those two need.
+    pub salts: Option<Salts>,
+    /// Whether the call may have seen what earlier ones left, which its caller could have shaped.
+    pub allows_state: bool,
 }
 
-/// Checks `proof`, that it is of the `pinned` deployment, and whatever `opening` reveals.
-/// Gives all that it proves.
-pub fn verify(
-    proof: &Proof,
-    trust: &Trust,
-    pinned: Option<&Digest>,
-    opening: Option<Opening>,
-) -> Result<Value, Error> {
+/// Checks `proof`, and that it is as `expected`. Gives all that it proves.
+pub fn verify(proof: &Proof, trust: &Trust, expected: &Expectation) -> Result<Value, Error> {
     let deployment = SignedDeployment::parse(&proof.deployment)?;
     let target = deployment.entry(&proof.entry)?;
     demand(proof.legs.len() <= MAX_STAGES, "many monitors")?;
@@ -36,28 +35,41 @@ pub fn verify(
     });
     let receipts = receipts.collect::<Result<Vec<_>, Error>>()?;
     let (first, last) = receipts.first().zip(receipts.last()).ok_or(Error::OtherCall("call"))?;
-    demand(pinned.is_none_or(|hash| hash == deployment.hash()), "deployment")?;
+    demand(expected.deployment.is_none_or(|hash| hash == *deployment.hash()), "deployment")?;
     demand(first.subject.target == target, "function")?;
     // A provider can seal progress of its own, so a chain counts only from its start.
     let is_whole = first.subject.encoding != Encoding::Progress
         && receipts.windows(2).all(|pair| pair[1].continues(&pair[0]));
     demand(is_whole, "chain from its start")?;
 
-    let (mut input_fits, mut output_fits) = (None, None);
-    if let Some(Opening { salts, input, output }) = opening {
-        let (sent, given) = (first.subject.encoding, last.encoding);
-        input_fits = input.map(|it| fits(sent, it, |it| salts.input(it) == first.subject.input));
-        output_fits = output.map(|it| fits(given, it, |it| salts.output(it) == last.output));
+    let is_clean = first.subject.earlier_calls == 0;
+    demand(
+        is_clean || expected.allows_state,
+        "call alone: earlier ones in its session left state",
+    )?;
+
+    let salts =
+        || expected.salts.ok_or_else(|| Error::input("an input or an output needs the salts"));
+    if let Some(input) = expected.input {
+        let (salts, Subject { encoding, input: commitment, .. }) = (salts()?, first.subject);
+        demand(input.encoding == encoding, "input: one of them is raw bytes, and the other JSON")?;
+        demand(fits(input, |it| salts.input(it) == commitment), "input")?;
     }
-    demand(input_fits != Some(false), "input")?;
-    demand(output_fits != Some(false), "output")?;
+    if let Some(output) = expected.output {
+        let salts = salts()?;
+        demand(
+            output.encoding == last.encoding,
+            "output: one of them is raw bytes, and the other JSON",
+        )?;
+        demand(fits(output, |it| salts.output(it) == last.output), "output")?;
+    }
 
     let mut facts = describe(proof, &deployment)?;
     facts["status"] = status_name(last.status).into();
     facts["caller_time_unix"] = (first.subject.unix_nanos / 1_000_000_000).into();
-    facts["in_session"] = first.subject.history.is_some().into();
-    facts["input_checked"] = input_fits.is_some().into();
-    facts["output_checked"] = output_fits.is_some().into();
+    facts["earlier_calls"] = first.subject.earlier_calls.into();
+    facts["input_checked"] = expected.input.is_some().into();
+    facts["output_checked"] = expected.output.is_some().into();
     Ok(facts)
 }
 
@@ -66,8 +78,8 @@ fn demand(holds: bool, what: &'static str) -> Result<(), Error> {
 }
 
 /// JSON also fits as the text that it was saved as, whatever its encoding and its last line end.
-fn fits(encoding: Encoding, bytes: &[u8], matches: impl Fn(Payload) -> bool) -> bool {
-    matches(Payload { encoding, bytes })
+fn fits(payload @ Payload { encoding, bytes }: Payload, matches: impl Fn(Payload) -> bool) -> bool {
+    matches(payload)
         || encoding == Encoding::Json && {
             let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
             let texts = [&*text, text.trim_end_matches(['\r', '\n'])];

@@ -33,6 +33,8 @@ const MAX_STREAMS: usize = 128;
 pub struct Outside {
     /// The stored files.
     pub store: Option<Arc<Store>>,
+    /// Whose quota new ones count against.
+    pub owner: String,
     /// Whether connections may go to addresses that are not public.
     pub private_networks: bool,
 }
@@ -87,7 +89,7 @@ fn accept(listener: &UnixListener, outside: &Arc<Outside>) {
 
 fn serve(mut stream: &UnixStream, outside: &Outside) -> io::Result<()> {
     let connections = Connections::new(outside.private_networks);
-    let mut runner = Runner { stream, store: outside.store.as_deref(), connections, upload: None };
+    let mut runner = Runner { stream, outside, connections, upload: None };
     let mut reader = BufReader::new(stream);
     loop {
         let mut len = [0; 4];
@@ -109,7 +111,7 @@ fn serve(mut stream: &UnixStream, outside: &Outside) -> io::Result<()> {
 /// What one request's errands have in common.
 struct Runner<'a> {
     stream: &'a UnixStream,
-    store: Option<&'a Store>,
+    outside: &'a Outside,
     connections: Connections,
     upload: Option<Upload<'a>>,
 }
@@ -133,11 +135,11 @@ impl<'a> Runner<'a> {
     }
 
     fn store(&self) -> io::Result<&'a Store> {
-        Ok(self.store.ok_or(Errno::ROFS)?)
+        Ok(self.outside.store.as_deref().ok_or(Errno::ROFS)?)
     }
 
     fn take_upload(&mut self) -> io::Result<Upload<'a>> {
-        self.upload.take().map_or_else(|| self.store()?.upload(), Ok)
+        self.upload.take().map_or_else(|| self.store()?.upload(&self.outside.owner), Ok)
     }
 
     fn read(&self, id: &[u8], offset: u64, room: usize) -> io::Result<Vec<u8>> {

@@ -56,10 +56,11 @@ impl<'a> Preamble<'a> {
     /// Both ends work out from the request what its receipt has to say.
     fn pending(&self, input: &[u8], channel: Channel) -> Result<Pending> {
         wire::within(MAX_DATA_SIZE, "input", input.len())?;
-        let Channel { target, history, reply_key } = channel;
+        let Channel { target, history, earlier_calls, reply_key } = channel;
         let Self { encoding, unix_nanos, nonce, salts, .. } = *self;
         let input = salts.input(Payload { encoding, bytes: input });
-        let subject = Subject { target, nonce, unix_nanos, history, encoding, input };
+        let subject =
+            Subject { target, nonce, unix_nanos, history, earlier_calls, encoding, input };
         Ok(Pending { subject, salts, reply_key })
     }
 }
@@ -68,6 +69,7 @@ impl<'a> Preamble<'a> {
 pub struct Channel {
     pub target: Target,
     pub history: Option<Digest>,
+    pub earlier_calls: u64,
     pub reply_key: ReplyKey,
 }
 
@@ -81,7 +83,12 @@ impl Channel {
         let mut secret = Secret::default();
         export(&wire::labelled("reply secret", &()), &mut *secret)
             .expect("a key is within HKDF's limit");
-        Self { target, history: None, reply_key: ReplyKey { secret, context: enc } }
+        Self {
+            target,
+            history: None,
+            earlier_calls: 0,
+            reply_key: ReplyKey { secret, context: enc },
+        }
     }
 }
 

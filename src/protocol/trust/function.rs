@@ -74,6 +74,11 @@ impl Function {
         Ok(Self { name: name.into(), salt: random(rng), code })
     }
 
+    /// Its tree of files.
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
+
     /// Takes its salt from `key`, so that the same code in `deployment` has the same digest again.
     pub fn salt_with(&mut self, key: &ProviderKey, deployment: &str) {
         self.salt = *key.derive("function salt", &(deployment, &self.name));

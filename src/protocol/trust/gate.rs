@@ -89,7 +89,7 @@ impl<State> Gate<State> {
         }
         let (welcome, session) =
             Session::accept(hello, &self.deployments, &self.report, &self.keys.signing, rng)?;
-        self.sessions.insert(session, None);
+        self.resume(session, None);
         Ok(welcome)
     }
 
@@ -125,9 +125,17 @@ impl<State> Gate<State> {
         let output = pending.salts.output(output);
         let receipt = Receipt { report: self.report, subject, status, encoding, output };
         if let (Some(session), Some(state)) = (session.and_then(|it| it.after(&receipt)), state) {
-            self.sessions.insert(session, Some(state));
+            self.resume(session, Some(state));
         }
         draft.seal(&signed::sign(&receipt, &self.keys.signing), &pending.reply_key, rng)
+    }
+
+    /// Lets a session wait for its next call, unless another vCPU has withdrawn its deployment.
+    fn resume(&self, session: Session, state: Option<State>) {
+        let mut sessions = self.sessions.0.lock();
+        if self.deployments.get(&session.target().deployment).is_ok() {
+            sessions.insert(session.id(), Waiting { session, state, is_stale: false });
+        }
     }
 }
 
@@ -151,10 +159,6 @@ struct Waiting<State> {
 }
 
 impl<State> Sessions<State> {
-    fn insert(&self, session: Session, state: Option<State>) {
-        self.0.lock().insert(session.id(), Waiting { session, state, is_stale: false });
-    }
-
     /// The keys of call `number`, if it is the one that is due.
     pub fn turn(&self, id: &SessionId, number: u64) -> Result<(OneTimeKey, Channel)> {
         let session = self.0.lock().get(id).map(|it| it.session.duplicate());

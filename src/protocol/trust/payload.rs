@@ -23,6 +23,11 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
+    /// Raw bytes, or else JSON text.
+    pub const fn new(bytes: &'a [u8], is_raw: bool) -> Self {
+        if is_raw { Self::raw(bytes) } else { Self::json(bytes) }
+    }
+
     /// JSON text.
     pub const fn json(bytes: &'a [u8]) -> Self {
         Self { encoding: Encoding::Json, bytes }

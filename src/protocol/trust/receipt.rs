@@ -69,6 +69,8 @@ pub struct Subject {
     /// In a session, the hash of the last receipt or else of the handshake, which chains back over
     /// every call whose state this one saw. Without one, the call started from a clean state.
     pub history: Option<Digest>,
+    /// How many calls that is.
+    pub earlier_calls: u64,
     /// How the input was meant.
     pub encoding: Encoding,
     /// The commitment to the input.
@@ -119,12 +121,16 @@ impl Receipt {
         output: &[u8],
     ) -> Result<Self> {
         let receipt = Self::parse(bytes, monitor)?;
-        let Subject { target, nonce, unix_nanos, history, encoding, input } = receipt.subject;
+        let Subject { target, nonce, unix_nanos, history, earlier_calls, encoding, input } =
+            receipt.subject;
         let output = Payload { encoding: receipt.encoding, bytes: output };
         let checks = [
             ("function", target == subject.target),
             ("request", (nonce, unix_nanos) == (subject.nonce, subject.unix_nanos)),
-            ("history of calls", history == subject.history),
+            (
+                "history of calls",
+                (history, earlier_calls) == (subject.history, subject.earlier_calls),
+            ),
             ("input", (encoding, input) == (subject.encoding, subject.input)),
             ("output", receipt.output == salts.output(output)),
         ];

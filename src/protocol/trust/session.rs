@@ -193,7 +193,15 @@ impl Session {
         self.expect(number)?;
         let key = OneTimeKey::derive(&self.secret, &wire::labelled("session call", &number));
         let reply_key = ReplyKey { secret: Secret::clone(&self.secret), context: self.history };
-        Ok((key, Channel { target: self.target, history: Some(self.history), reply_key }))
+        Ok((
+            key,
+            Channel {
+                target: self.target,
+                history: Some(self.history),
+                earlier_calls: number,
+                reply_key,
+            },
+        ))
     }
 
     /// The session after a call. It ends with a call that lost the function's state.

@@ -21,14 +21,15 @@ pub fn derive(
     vm_secret: &[u8],
 ) -> KeyResponse {
     // A guest may ask for no version above its own, and the simulator's are zero.
-    let in_range =
-        request.root <= 1 && request.fields <= ALL_FIELDS && request.vmpl <= HIGHEST_VMPL;
+    let in_range = request.root <= KeyRequest::VCEK | 1
+        && request.fields <= ALL_FIELDS
+        && request.vmpl <= HIGHEST_VMPL;
     if !in_range || (request.reserved, request.guest_svn, request.tcb) != (0, 0, 0) {
         return KeyResponse { status: INVALID_PARAMETER, ..KeyResponse::new_zeroed() };
     }
     let selected = |field, value| if request.fields & field != 0 { value } else { &[][..] };
     let inputs = [
-        if request.root == 0 { ROOT_KEY.as_bytes() } else { vm_secret },
+        if request.root & 1 == 0 { ROOT_KEY.as_bytes() } else { vm_secret },
         request.fields.as_bytes(),
         request.vmpl.as_bytes(),
         &settings.host_data,

@@ -42,6 +42,7 @@ impl LazyChipKey {
     pub fn new(vmpck: &[u8; 32], report: &[u8; REPORT_SIZE]) -> Self {
         const REPORTED_TCB: usize = 0x180;
         let mut request = KeyRequest::new_zeroed();
+        request.root = KeyRequest::VCEK;
         request.fields = KeyRequest::POLICY | KeyRequest::MEASUREMENT | KeyRequest::TCB;
         request.tcb.as_mut_bytes().copy_from_slice(&report[REPORTED_TCB..][..8]);
         Self { vmpck: *vmpck, request, key: Once::new() }

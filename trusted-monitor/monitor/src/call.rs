@@ -38,7 +38,10 @@ impl<M: Machine> Vcpu<M> {
         call: &Call,
         idle: Option<Arc<Idle>>,
     ) -> Result<(Verdict, Option<Arc<Idle>>), Refusal> {
-        let function = self.monitor.function(&call.target).ok_or(Refusal::NoFunction)?;
+        // The host can load a function anew, and a trustlet fits only the template that it came from.
+        let function = idle.as_ref().map(|idle| idle.function.clone());
+        let function = function.or_else(|| self.monitor.function(&call.target));
+        let function = function.ok_or(Refusal::NoFunction)?;
         let task = self.task(call, &call.target, step_kind(call.encoding)?);
         // The host could replay any other call, and with it whatever that does to the world.
         if task.reach.needs_session() && !call.ticket.has_session() {

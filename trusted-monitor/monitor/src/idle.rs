@@ -21,7 +21,7 @@ const MOST: usize = 4 * FEW;
 
 /// What a session's last call left.
 pub struct Idle {
-    function: Arc<Function>,
+    pub function: Arc<Function>,
     /// `None` once its next call has it.
     state: Mutex<Option<State>>,
 }

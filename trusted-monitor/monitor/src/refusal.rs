@@ -22,7 +22,7 @@ pub enum Refusal {
     Memory(#[from] OutOfMemory),
     #[error("the monitor runs on at most {MAX_VCPUS} vCPUs")]
     VcpuCount,
-    #[error("the AMD-SP derived no key to keep deployments under")]
+    #[error("the AMD-SP derived no key from its VCEK, so no deployment can be persistent here")]
     ChipKey,
     #[error("the zygote did not start: {0}")]
     Start(String),

@@ -157,3 +157,18 @@ fn a_key_of_small_order_is_refused() {
     *hello.last_chunk_mut().unwrap() = [0; 32];
     assert_eq!(gate.open_session(&hello, &mut rng()), Err(TrustError::BadKey));
 }
+
+#[test]
+fn a_session_whose_call_is_under_way_ends_with_its_deployment() {
+    let (gate, monitor, provider) = deployed();
+    let (hello, handshake) =
+        Handshake::start(&provider.deployment, "echo", &monitor, &mut rng()).unwrap();
+    let session =
+        handshake.finish(&gate.open_session(&hello, &mut rng()).unwrap(), &monitor).unwrap();
+    let (id, (mut message, _)) = (session.id(), session.seal(&REQUEST, &mut rng()).unwrap());
+    let (call, _) = gate.open_call(&mut message).unwrap();
+    gate.withdraw(provider.deployment.hash()).unwrap();
+    let draft = Draft::new(Encoding::Json, 0, 0).unwrap();
+    gate.seal_reply(call.ticket, (Status::Succeeded, draft), Some(1), &mut rng());
+    assert_eq!(gate.close_session(&id), Err(TrustError::UnknownSession));
+}
