@@ -100,7 +100,7 @@ fn a_refusal_names_its_cause() {
                 "machine-config": {"vcpu_count": 1, "mem_size_mib": 8, "track_dirty_pages": true},
                 "sev-config": {"snp": true},
             }),
-            "`track_dirty_pages with sev-config` is not supported",
+            "`track_dirty_pages` is not possible with `sev-config`",
         ),
         (machine("ht_enabled", json!(false)), "`ht_enabled`"),
     ] {
