@@ -22,8 +22,12 @@ const CHECKS: [&str; 9] = [
     "system",
 ];
 
-/// Runs every check, and every import that works natively.
 fn works_on(python: &Path) {
+    passes_every_check(python);
+    imports_all_that_it_does_natively(python);
+}
+
+fn passes_every_check(python: &Path) {
     let zygote = zygote::for_python(python, |_| {}).unwrap();
     let mut checks = Deployed::with_zygote(boot(), include_str!("python/checks.py"), &zygote);
     for check in CHECKS {
@@ -33,7 +37,10 @@ fn works_on(python: &Path) {
         // Only the last one asks for a system call that is missing.
         assert_eq!(log.is_empty(), check != "system", "{check}: {log}");
     }
+}
 
+fn imports_all_that_it_does_natively(python: &Path) {
+    let zygote = zygote::for_python(python, |_| {}).unwrap();
     let source = include_str!("python/imports.py");
     let names = |json: &str| serde_json::from_str::<BTreeSet<String>>(json).unwrap();
     let native = names(&succeeds(Command::new(python).args(["-I", "-S", "-B", "-c", source])));
@@ -50,7 +57,12 @@ fn default_python() -> PathBuf {
 
 #[test]
 fn the_default_python_works() {
-    works_on(&default_python());
+    passes_every_check(&default_python());
+}
+
+#[test]
+fn the_default_python_imports_its_whole_library() {
+    imports_all_that_it_does_natively(&default_python());
 }
 
 /// Too slow for the lab, where `cargo xtask test` leaves them out.

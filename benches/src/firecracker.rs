@@ -1,10 +1,10 @@
 //! Our Firecracker or the stock one, with a plain guest that only says that it has started.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use hushfire_client::VmOptions;
@@ -20,7 +20,11 @@ const GREET: [u8; 7] = [
     0xB0, GREETING, // mov al, GREETING
     0xEE,     // out dx, al
 ];
-const RESET: [u8; 4] = [
+const RESET_ON_INPUT: [u8; 13] = [
+    0x66, 0xBA, 0xFD, 0x03, // mov dx, the console's line status
+    0xEC, // in al, dx
+    0xA8, 0x01, // test al, data ready
+    0x74, 0xFB, // jz to the in
     0xB0, 0xFE, // mov al, the keyboard controller's reset command
     0xE6, 0x64, // out 0x64, al
 ];
@@ -80,18 +84,26 @@ impl PlainVm {
         self.boot(jailer, |_, time| Ok(time))
     }
 
-    /// From the guest's last console byte until the process is reaped.
+    /// From telling a guest to reset until the process is reaped.
     pub fn time_to_exit(&self) -> Result<Duration> {
         self.boot(self.command(), |child, _| {
-            let (status, time) = timed(|| Ok(child.wait()?))?;
+            // Until then, a VM's end also waits for grace periods that its creation began in KVM.
+            thread::sleep(Duration::from_millis(50));
+            let (status, time) = timed(|| {
+                child.stdin.as_mut().expect("it is piped").write_all(b"x")?;
+                Ok(child.wait()?)
+            })?;
             ensure!(status.success(), "{:?} ended with {status}", self.program);
             Ok(time)
         })
     }
 
-    /// The same VM, with a guest that resets the machine and does not halt.
+    /// The same VM, with a guest that resets the machine at its first byte of input.
     pub fn resetting(self) -> Result<Self> {
-        fs::write(self.files.path().join("kernel"), guest(&[&GREET[..], &RESET, &HALT].concat()))?;
+        fs::write(
+            self.files.path().join("kernel"),
+            guest(&[&GREET[..], &RESET_ON_INPUT, &HALT].concat()),
+        )?;
         Ok(self)
     }
 
@@ -134,7 +146,7 @@ impl PlainVm {
         look: impl FnOnce(&mut Child, Duration) -> Result<T>,
     ) -> Result<T> {
         let program = self.program.display();
-        command.stdin(Stdio::null()).stdout(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut said = Vec::new();
         let (mut child, time) = timed(|| {
             let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;

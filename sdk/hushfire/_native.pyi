@@ -2,15 +2,17 @@
 
 from os import PathLike
 
-_Path = str | PathLike[str]
+from typing_extensions import TypeAlias
+
+_Path: TypeAlias = str | PathLike[str]
 # Status, output, whether that is raw, log, receipt and salts.
-_Reply = tuple[str, bytes, bool, bytes, bytes, bytes]
+_Reply: TypeAlias = tuple[str, bytes, bool, bytes, bytes, bytes]
 # The fields of `Trust`, with its files read.
-_Trust = tuple[bool, list[bytes], list[bytes], bool, str | None, list[str]]
+_Trust: TypeAlias = tuple[bool, list[bytes], list[bytes], bool, str | None, list[str]]
 # The name and persistence that override a manifest's, and whether to keep earlier deployments.
-_Options = tuple[str | None, bool | None, bool]
+_Options: TypeAlias = tuple[str | None, bool | None, bool]
 # The salts, then the input and the output, each with whether it is raw.
-_Shown = tuple[bytes | None, tuple[bytes | None, bool], tuple[bytes | None, bool]]
+_Shown: TypeAlias = tuple[bytes | None, tuple[bytes | None, bool], tuple[bytes | None, bool]]
 
 class Client:
     def __init__(

@@ -82,7 +82,7 @@ class Session(Callee):
         """Has the monitor erase the session's key and state."""
         self._native.close()
 
-    def __enter__(self) -> Session:
+    def __enter__(self) -> Session:  # noqa: PYI034  (`Self` needs Python 3.11)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -62,7 +62,7 @@ class Client:
         keep_previous: bool = False,
         **function: Any,
     ) -> Deployment:
-        """Deploys a manifest or its file, or one function with the fields that a manifest gives it."""
+        """Deploys a manifest or its file; or one function, with its fields in a manifest."""
         base = Path()
         if isinstance(what, Mapping):
             manifest = dict(what)

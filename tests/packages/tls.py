@@ -1,4 +1,4 @@
-"""Run as a script, an HTTPS server on the loopback that prints its port. As a function, its client."""
+"""As a script, an HTTPS server on the loopback that prints its port. As a function, a client."""
 
 import ssl
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

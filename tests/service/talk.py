@@ -1,4 +1,4 @@
-"""Talks to an echo server in several ways, and returns whether all came back, or the error's name."""
+"""Talks to an echo server in several ways. Returns whether all came back, or an error's name."""
 
 import asyncio
 import errno

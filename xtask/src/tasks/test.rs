@@ -16,7 +16,9 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 5] = ["folders", "forking", "packages", "service", "zygotes"];
+const NOT_IN_LAB: [&str; 6] = ["chains", "folders", "forking", "packages", "service", "zygotes"];
+/// Parts of the names of single tests that would take it minutes.
+const SKIPPED_IN_LAB: [&str; 3] = ["other_pythons", "whole_library", "no_monitor_call_reaches"];
 
 /// Installs the programs that tests run.
 pub fn set_up(workspace: &Workspace) -> Result<()> {
@@ -64,7 +66,7 @@ fn without_kvm(workspace: &Workspace) -> Result<()> {
 
 /// A lab has one CPU, so as many run at once as the host has.
 fn in_lab(workspace: &Workspace) -> Result<()> {
-    eprintln!("Skipping {NOT_IN_LAB:?} and every Python but the default: too slow here.");
+    eprintln!("Skipping {NOT_IN_LAB:?} and {SKIPPED_IN_LAB:?}: too slow here.");
     let queue = Mutex::new(lab_tests(workspace)?.into_iter());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
     let work = || -> Vec<_> {
@@ -101,7 +103,8 @@ fn lab_tests(workspace: &Workspace) -> Result<Vec<String>> {
 fn one_in_lab(workspace: &Workspace, name: &str) -> Result<()> {
     let mut cargo = cargo_test(workspace, "--config");
     cargo.arg(format!("target.'cfg(all())'.runner = [{:?}, 'lab', '--']", workspace.xtask));
-    let ended = cargo.args(["--test", name, "--", "--skip", "other_pythons"]).output()?;
+    cargo.args(["--test", name, "--"]).args(SKIPPED_IN_LAB.map(|it| format!("--skip={it}")));
+    let ended = cargo.output()?;
     io::stderr().write_all(&[ended.stderr, ended.stdout].concat())?;
     ensure!(ended.status.success(), "it failed in the lab");
     Ok(())
