@@ -46,6 +46,10 @@ impl SharedWindow {
             map(ram.chain([(&range, MAP_PRIVATE)]).collect()).map_err(LaunchError::Memory)?;
 
         let window = Self { backing, range };
+        let (start, len) = (window.host_address(WINDOW.start), window.range.end - WINDOW.start);
+        // SAFETY: The range is exactly one mapping, and the advice changes none of its contents.
+        // It fails only on a kernel without large pages, where the guest takes a fault a page.
+        unsafe { libc::madvise(start as _, len as usize, libc::MADV_HUGEPAGE) };
         let parts = placed().zip(plan.parts()).map(|(at, part)| (at.staged_at, &*part.bytes));
         for (address, bytes) in parts.chain([(STAGED_MANIFEST, plan.manifest().as_bytes())]) {
             window.write(address, bytes).expect("the window was sized to hold all that is staged");

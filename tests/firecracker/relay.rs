@@ -38,7 +38,9 @@ fn each_route_is_its_operation() {
     let (_vmm, mut client) = start();
     for (request, body, status, operation) in [
         ("GET /monitor/attestation", "", 200, Operation::Attest),
-        ("PUT /monitor/deployments", RETURN, 204, Operation::Deploy),
+        ("PUT /monitor/deployments", RETURN, 200, Operation::Deploy),
+        ("POST /monitor/deployments", RETURN, 204, Operation::Restore),
+        ("DELETE /monitor/sessions", "", 204, Operation::ExpireSessions),
         ("PUT /monitor/functions", RETURN, 204, Operation::LoadFunction),
         ("POST /monitor/sessions", RETURN, 200, Operation::OpenSession),
         ("DELETE /monitor/sessions/aB", "", 204, Operation::CloseSession),

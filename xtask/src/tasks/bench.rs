@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::workspace::Workspace;
-use super::{kernel, setup, step};
+use super::{kernel, sdk, setup, step};
 
 const BOOT_LINUX: [&str; 3] = ["virtio", "linux-boot", "firmware"];
 
@@ -24,6 +24,19 @@ pub fn paper(workspace: &Workspace, boots: Option<&str>) -> Result<()> {
     let mut benches = program(workspace)?;
     benches.arg("--paper").arg(workspace.target.join("paper"));
     step::execute(benches.args(boots.map(|count| format!("--boots={count}"))))
+}
+
+/// Times each feature at many sizes, through the SDK, a node and the command line.
+pub fn wide(workspace: &Workspace) -> Result<()> {
+    program(workspace)?;
+    sdk::release(workspace)?;
+    let (packages, wheels) = (workspace.target.join("tmp/sdk"), workspace.target.join("wheels"));
+    let mut pip = Command::new(setup::python_tools(workspace)?.join("pip"));
+    pip.args(["install", "-q", "--upgrade", "--no-index", "hushfire", "--find-links"]).arg(wheels);
+    step::execute(pip.arg("--target").arg(&packages))?;
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", packages).arg(workspace.root.join("benches/wide.py"));
+    step::execute(python.arg(workspace.release_binary("hushfire")))
 }
 
 fn set_up_linux(workspace: &Workspace) -> Result<()> {

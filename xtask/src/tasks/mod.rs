@@ -51,6 +51,8 @@ xflags::xflags! {
             /// Print one JSON object a line.
             optional --json
         }
+        /// Time each feature at small and large sizes, through each interface.
+        cmd wide {}
         /// Reproduce the SEVeriFast paper's experiments, as tables, JSON and plots in target/paper.
         cmd paper {
             /// How many boots each point has. The default is 5.
@@ -84,6 +86,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Sdk(_) => sdk::release(&workspace)?,
         XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,
+        XtaskCmd::Wide(_) => bench::wide(&workspace)?,
         XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,
         XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {

@@ -13,14 +13,14 @@ pub fn release(workspace: &Workspace) -> Result<()> {
     build(workspace, "release", "wheels")
 }
 
-/// Builds it as the tests are built, in the directory that they know as `CARGO_TARGET_TMPDIR`.
+/// Builds it quickly, in the directory that the tests know as `CARGO_TARGET_TMPDIR`.
 pub fn for_tests(workspace: &Workspace) -> Result<()> {
-    // The tests take the only wheel there, and the first time there is no such directory.
-    let _ = fs::remove_dir_all(workspace.target.join("tmp/wheel"));
-    build(workspace, "test", "tmp/wheel")
+    build(workspace, "dev", "tmp/wheel")
 }
 
 fn build(workspace: &Workspace, profile: &str, directory: &str) -> Result<()> {
+    // Its users take the only wheel there, and the first time there is no such directory.
+    let _ = fs::remove_dir_all(workspace.target.join(directory));
     let mut maturin = Command::new(setup::python_tools(workspace)?.join("maturin"));
     maturin
         .args(["build", "--locked", "--profile", profile])

@@ -13,7 +13,7 @@ use core::cell::RefCell;
 use core::ops::Range;
 
 use hushfire_protocol::tree::{Builder, Entry, Kind};
-use hushfire_protocol::trustlet::{Call, Step, StepKind};
+use hushfire_protocol::trustlet::{Call, OBJECTS, Step, StepKind};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::memory::{MAPPINGS_START, Region};
@@ -83,12 +83,17 @@ impl Machine for Fake {
     }
 
     fn bytes(&self, address: u64, len: usize) -> &[u8] {
-        &self.window[(address - MAPPINGS_START) as usize..][..len]
+        &self.window[offset_of(address)..][..len]
     }
 
     fn bytes_mut(&mut self, address: u64, len: usize) -> &mut [u8] {
-        &mut self.window[(address - MAPPINGS_START) as usize..][..len]
+        &mut self.window[offset_of(address)..][..len]
     }
+}
+
+/// Data objects, which the library OS leaves to the monitor to check, all lie after the arguments.
+fn offset_of(address: u64) -> usize {
+    (if OBJECTS.contains(&address) { ARGUMENTS_SIZE } else { address - MAPPINGS_START }) as usize
 }
 
 struct Program {

@@ -118,7 +118,13 @@ fn bad_calls_are_refused_and_cpuid_is_answered() {
         call(u64::MAX, [0; 3]),
         expect(REFUSED, call(finish, [99, 0, 0])),
         expect(REFUSED, call(finish, [0, DATA, u64::MAX])),
-        expect(REFUSED, trap_at(CPUID, None)),
+        expect(
+            REFUSED,
+            Box::new(|registers| {
+                (registers.rip, registers.rax) = (CPUID, 1);
+                None
+            }),
+        ),
         expect(0x00a0_0f11, call(finish, [0, u64::MAX, 2])),
     ];
     assert_eq!(step(&mut mock, runs).result, Err(Ending::Segfault(UserAddress(u64::MAX))));
