@@ -10,7 +10,7 @@ use std::{env, fs};
 use common::{Deployed, boot, succeeds, text};
 use hushfire_client::{Status, zygote};
 
-const CHECKS: [&str; 9] = [
+const CHECKS: [&str; 10] = [
     "extensions",
     "database",
     "files",
@@ -19,6 +19,7 @@ const CHECKS: [&str; 9] = [
     "event_loop",
     "clocks",
     "signals",
+    "settings",
     "system",
 ];
 

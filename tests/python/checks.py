@@ -91,6 +91,8 @@ def files() -> None:
         with mmap.mmap(file.fileno(), 0) as mapped:
             mapped.resize(10000)
             mapped[0:1] = b"j"
+            mapped.flush()
+            fails_with(errno.EINVAL, mapped.flush, 1, 1)
         assert os.pread(file.fileno(), 6, 0) == b"jello\0"
     assert os.listdir("/tmp") == []
     fails_with(errno.EROFS, open, os.__file__, "a")
@@ -170,6 +172,7 @@ def clocks() -> None:
     assert time.time() - before[0] >= 0.199 and time.monotonic() - before[1] >= 0.199
     assert time.process_time() - before[2] < time.monotonic() - before[1] - 0.1
     assert time.strftime("%F %T %Z", time.localtime(86400)) == "1970-01-02 00:00:00 UTC"
+    fails_with(errno.EPERM, time.clock_settime, time.CLOCK_REALTIME, time.time())
 
 
 def signals() -> None:
@@ -196,6 +199,27 @@ def signals() -> None:
     output, entry = os.pipe()
     os.close(output)
     fails_with(errno.EPIPE, os.write, entry, b"x")
+
+
+def settings() -> None:
+    import resource
+    import threading
+
+    for me in (0, os.getpid(), threading.get_native_id()):
+        os.sched_setaffinity(me, {0, 1})
+        os.sched_setscheduler(me, os.SCHED_OTHER, os.sched_getparam(me))
+        assert (os.sched_getaffinity(me), os.sched_getscheduler(me)) == ({0}, os.SCHED_OTHER)
+    fails_with(errno.EINVAL, os.sched_setaffinity, 0, {1})
+    fails_with(errno.EINVAL, os.sched_setparam, 0, os.sched_param(1))
+    fails_with(errno.EPERM, os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(1))
+    fails_with(errno.ESRCH, os.sched_getaffinity, -1)
+    fails_with(errno.ESRCH, resource.prlimit, -1, resource.RLIMIT_AS)
+    fails_with(errno.EINVAL, os.sched_get_priority_min, -1)
+    assert os.sched_get_priority_max(os.SCHED_RR) == 99
+
+    os.setuid(os.getuid())
+    os.setresgid(-1, os.getgid(), -1)
+    fails_with(errno.EPERM, os.setreuid, -1, 0)
 
 
 def system() -> None:

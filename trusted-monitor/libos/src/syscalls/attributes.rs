@@ -5,8 +5,8 @@ use alloc::rc::Rc;
 use linux_raw_sys::general::*;
 
 use super::open::Path;
-use super::system::NOMINAL_MEMORY;
-use crate::abi::{Buffer, Stat, Timespec, USER_ID};
+use super::system::{NOMINAL_MEMORY, keep_identity};
+use crate::abi::{Buffer, Stat, Timespec};
 use crate::descriptors::Object;
 use crate::fs::Node;
 use crate::memory::PAGE;
@@ -70,8 +70,7 @@ impl Process {
 
     pub(super) fn change_owner(&mut self, path: Path, user_and_group: [u64; 2]) -> Result {
         self.node(path)?.scratch()?;
-        let unchanged = user_and_group.iter().all(|&id| matches!(id as u32, USER_ID | u32::MAX));
-        if unchanged { Ok(0) } else { Err(Errno::EPERM) }
+        keep_identity(&user_and_group)
     }
 
     pub(super) fn change_times(&mut self, path: Path, times: u64) -> Result {

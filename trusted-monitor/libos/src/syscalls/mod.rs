@@ -8,6 +8,7 @@ mod mappings;
 mod names;
 mod open;
 mod poll;
+mod scheduling;
 mod signals;
 mod sockets;
 mod system;
@@ -20,13 +21,16 @@ use core::mem;
 use hushfire_protocol::trustlet::{Call, OBJECTS};
 use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, O_CREAT, O_TRUNC,
-    O_WRONLY,
+    O_WRONLY, SCHED_NORMAL,
 };
 
 pub use self::internet::Address;
 use self::open::Path;
 use self::poll::milliseconds;
+use self::scheduling::priorities;
+use self::system::keep_identity;
 use crate::abi::{Buffer, Timespec, Timeval, USER_ID};
+use crate::memory::pages;
 use crate::step::{CHANNEL, MAP_OBJECTS};
 use crate::{Context, Errno, Process, Registers, Result, Sysno};
 
@@ -123,6 +127,8 @@ impl Process {
             mprotect => self.protect(a, b, c),
             mremap => self.remap(a, b, c, d as u32),
             madvise => self.advise(a, b, c as u32),
+            // A file takes in its mapping's changes when it is read, so only the range is checked.
+            msync => pages(a, b.max(1)).map(|_| 0),
 
             pipe => self.pipe(a, 0),
             pipe2 => self.pipe(a, b as u32),
@@ -183,25 +189,35 @@ impl Process {
             getpid | getpgrp | getpgid | getsid => Ok(self.pid),
             getuid | geteuid | getgid | getegid => Ok(USER_ID.into()),
             getresuid | getresgid => [a, b, c].into_iter().try_fold(0, |_, to| self.memory.write(to, &USER_ID)),
+            setuid | setgid => keep_identity(&[a]),
+            setreuid | setregid => keep_identity(&[a, b]),
+            setresuid | setresgid => keep_identity(&[a, b, c]),
             getrandom => self.fill_random(a, b),
             uname => self.name_system(a),
             sysinfo => self.describe_system(a),
             getrlimit => self.limit(a as u32, 0, b),
             setrlimit => self.limit(a as u32, b, 0),
-            prlimit64 => self.limit(b as u32, c, d),
-            sched_getaffinity => self.affinity(b, c),
+            prlimit64 => self.named(a)?.limit(b as u32, c, d),
             getcpu => self.cpu_and_node(a, b),
             // Linux returns 20 less the nice value.
             getpriority => Ok(20),
             wait4 | waitid => Err(Errno::ECHILD),
 
+            sched_getaffinity => self.named(a)?.affinity(b, c),
+            sched_setaffinity => self.named(a)?.set_affinity(b, c),
+            sched_getscheduler => self.named(a).map(|_| SCHED_NORMAL.into()),
+            sched_setscheduler => self.named(a)?.set_policy(b as u32, c),
+            sched_getparam => self.named(a)?.memory.write(b, &0u32),
+            sched_setparam => self.named(a)?.set_policy(SCHED_NORMAL, b),
+            sched_get_priority_min => priorities(a as u32).map(|[lowest, _]| lowest),
+            sched_get_priority_max => priorities(a as u32).map(|[_, highest]| highest),
+
             // True as they stand, or with nothing to do in a lone process that never swaps or takes
             // a fault of its own.
-            getppid | getgroups | sched_getscheduler | sched_setaffinity | sched_get_priority_min
-            | sched_get_priority_max | set_robust_list | sigaltstack | mlock | munlock | mbind
-            | msync | sync => Ok(0),
-            setuid | setgid | setreuid | setregid | setresuid | setresgid | setgroups | setsid
-            | setpgid | chroot | mknod | mknodat => Err(Errno::EPERM),
+            getppid | getgroups | set_robust_list | sigaltstack | mlock | munlock | mbind
+            | sync => Ok(0),
+            setgroups | setsid | setpgid | chroot | mknod | mknodat | clock_settime
+            | settimeofday => Err(Errno::EPERM),
             getxattr | lgetxattr | fgetxattr | setxattr | lsetxattr | fsetxattr | listxattr
             | llistxattr | flistxattr | fallocate => Err(Errno::EOPNOTSUPP),
             prctl => Err(Errno::EINVAL),

@@ -3,7 +3,7 @@
 use linux_raw_sys::general::{RLIM_NLIMITS, RLIMIT_NOFILE, RLIMIT_STACK};
 use rand_core::Rng;
 
-use crate::abi::NANOS_PER_SECOND;
+use crate::abi::{NANOS_PER_SECOND, USER_ID};
 use crate::descriptors::MAX_DESCRIPTORS;
 use crate::loader::STACK_SIZE;
 use crate::{Errno, Process, Result};
@@ -11,6 +11,12 @@ use crate::{Errno, Process, Result};
 /// Reported as the size of memory and of `/tmp`. The real amount is the host's choice, so a result
 /// must not depend on it.
 pub const NOMINAL_MEMORY: u64 = 1 << 30;
+
+/// There is one user and one group, so a call may only ask for that, or for no change (-1).
+pub fn keep_identity(ids: &[u64]) -> Result {
+    let unchanged = ids.iter().all(|&id| matches!(id as u32, USER_ID | u32::MAX));
+    if unchanged { Ok(0) } else { Err(Errno::EPERM) }
+}
 
 impl Process {
     pub(super) fn fill_random(&mut self, address: u64, len: u64) -> Result {
@@ -52,14 +58,5 @@ impl Process {
     pub(super) fn cpu_and_node(&mut self, cpu: u64, node: u64) -> Result {
         self.memory.write_optional(cpu, &0u32)?;
         self.memory.write_optional(node, &0u32)
-    }
-
-    pub(super) fn affinity(&mut self, len: u64, address: u64) -> Result {
-        const FIRST_CPU_ONLY: u64 = 1;
-        if len < 8 {
-            return Err(Errno::EINVAL);
-        }
-        self.memory.write(address, &FIRST_CPU_ONLY)?;
-        Ok(8)
     }
 }
