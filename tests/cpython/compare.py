@@ -12,20 +12,23 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from runner import MARK
+from runner import INNER_SUITES, MARK
 
 HERE = Path(__file__).resolve().parent
 RUNNER = str(HERE / "runner.py")
-TIMEOUT_SECONDS = 90
+# For one process. The module then goes on in another, so only a single test can be too slow.
+TIMEOUT_SECONDS = 20
 # These modules are about processes or the network, or need a display.
 LEFT_OUT = [
     *("test_multiprocessing*", "test_concurrent_futures", "test_subprocess", "test_regrtest"),
     *("test_socket", "test_socketserver", "test_idle", "test_tk*", "test_ttk*", "test_tix"),
+    *(f"test_asyncio.test_{it}" for it in ("events", "sendfile", "sock_lowlevel", "ssl", "server")),
+    *(f"test_asyncio.test_{it}" for it in ("streams", "subprocess", "buffered_proto")),
 ]
 
 # Each test's outcome, and what it said.
@@ -35,7 +38,9 @@ Launcher = Callable[[str], bytes]
 
 
 def launch_natively(event: str) -> bytes:
-    command = [sys.executable, "-I", "-S", "-B", "-u", "-Xutf8", RUNNER, event]
+    # As in a trustlet, the tests have no network and are not root, who could set the clock.
+    command = ["unshare", "--net", "--map-user=1000", "--map-group=1000"]
+    command += [sys.executable, "-I", "-S", "-B", "-u", "-Xutf8", RUNNER, event]
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
         environment = {"HOME": home, "TMPDIR": home, "LC_ALL": "C", "TZ": "UTC0"}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": log}
@@ -51,6 +56,11 @@ def launch_natively(event: str) -> bytes:
 def trustlet_launcher(hushfire: str, suite: Path, scratch: Path) -> Launcher:
     (scratch / "packages").mkdir()
     (scratch / "packages/test").symlink_to(suite)
+    # An image's standard library has no tests, and some packages keep theirs inside.
+    for inner in [*suite.parent.glob("*/test"), *suite.parent.glob("*/tests")]:
+        link = scratch / "packages" / INNER_SUITES / inner.relative_to(suite.parent)
+        link.parent.mkdir(parents=True)
+        link.symlink_to(inner)
     zygote = scratch / "zygote"
     options = ["--python", sys.executable, "--packages", scratch / "packages", "--output", zygote]
     subprocess.run([hushfire, "zygote", "build", *options], stdout=subprocess.DEVNULL, check=True)
@@ -72,23 +82,20 @@ def run_module(launch: Launcher, module: str) -> Results:
             line, _, last_words = report.partition("\n")
             name, outcome, detail = json.loads(line)
             results[name] = (outcome, detail)
-        if outcome != "started":
+        if outcome not in ("started", "leaving"):
             return results
-        results[name] = ("failed", last_words[-600:])
-        first, done = name, name == first
+        results[name] = ("left out", "") if outcome == "leaving" else ("failed", last_words[-600:])
+        first, done = name, name == first or outcome == "leaving"
 
 
-def run_modules(launch: Launcher, modules: list[str], records: Path) -> Results:
-    def recorded(module: str) -> Results:
-        record = records / f"{module}.json"
-        if not record.exists():
-            print(f"{records.name}: {module}", file=sys.stderr)
-            record.write_text(json.dumps(run_module(launch, module), indent=1))
-        return json.loads(record.read_text())
-
-    records.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return {name: it for results in pool.map(recorded, modules) for name, it in results.items()}
+def recorded(launch: Launcher, module: str, records: Path) -> Results:
+    record = records / f"{module}.json"
+    if not record.exists():
+        start = time.monotonic()
+        records.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps(run_module(launch, module), indent=1))
+        print(f"{records.name}: {module} took {time.monotonic() - start:.1f} s", file=sys.stderr)
+    return json.loads(record.read_text())
 
 
 def explanations() -> list[tuple[str, list[str]]]:
@@ -129,6 +136,10 @@ def compare(native: Results, trustlet: Results) -> bool:
     return not lost
 
 
+def modules_in(directory: Path) -> list[str]:
+    return [it.name for it in pkgutil.iter_modules([str(directory)]) if it.name.startswith("test_")]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hushfire", help="the program to test")
@@ -137,15 +148,20 @@ def main() -> int:
     arguments = parser.parse_args()
 
     suite = Path(os.__file__).with_name("test")
-    names = [it.name for it in pkgutil.iter_modules([str(suite)]) if it.name.startswith("test_")]
+    names = [name for name in modules_in(suite) if name != "test_asyncio"]
+    names += [f"test_asyncio.{name}" for name in modules_in(suite / "test_asyncio")]
     if "test_os" not in names:
         sys.exit(f"{sys.executable} was installed without its test suite")
     modules = arguments.modules or [name for name in names if not matches(name, LEFT_OUT)]
     with tempfile.TemporaryDirectory() as scratch:
         records = arguments.records or Path(scratch)
-        native = run_modules(launch_natively, modules, records / "native")
-        launch = trustlet_launcher(arguments.hushfire, suite, Path(scratch))
-        return 0 if compare(native, run_modules(launch, modules, records / "trustlet")) else 1
+        launch_in_trustlet = trustlet_launcher(arguments.hushfire, suite, Path(scratch))
+        native: Results = {}
+        trustlet: Results = {}
+        for module in modules:
+            native |= recorded(launch_natively, module, records / "native")
+            trustlet |= recorded(launch_in_trustlet, module, records / "trustlet")
+        return 0 if compare(native, trustlet) else 1
 
 
 if __name__ == "__main__":
