@@ -17,7 +17,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from runner import INNER_SUITES, MARK
+from runner import MARK
 
 HERE = Path(__file__).resolve().parent
 RUNNER = str(HERE / "runner.py")
@@ -58,9 +58,11 @@ def trustlet_launcher(hushfire: str, suite: Path, scratch: Path) -> Launcher:
     (scratch / "packages/test").symlink_to(suite)
     # An image's standard library has no tests, and some packages keep theirs inside.
     for inner in [*suite.parent.glob("*/test"), *suite.parent.glob("*/tests")]:
-        link = scratch / "packages" / INNER_SUITES / inner.relative_to(suite.parent)
-        link.parent.mkdir(parents=True)
-        link.symlink_to(inner)
+        copy = scratch / "packages" / inner.parent.name
+        copy.mkdir()
+        # The tests of lib2to3 read its grammar from the directory above their own.
+        for path in [inner, *inner.parent.glob("*.txt")]:
+            (copy / path.name).symlink_to(path)
     zygote = scratch / "zygote"
     options = ["--python", sys.executable, "--packages", scratch / "packages", "--output", zygote]
     subprocess.run([hushfire, "zygote", "build", *options], stdout=subprocess.DEVNULL, check=True)

@@ -5,7 +5,6 @@ it. A test that tries to start a process or to use the network is stopped, and c
 """
 
 import _posixsubprocess
-import importlib
 import json
 import os
 import signal
@@ -14,10 +13,11 @@ import sys
 import tempfile
 import unittest
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 MARK = "\n@runner "
-INNER_SUITES = "inner_suites"
 PROCESS_EVENTS = {"exec", "fork", "forkpty", "posix_spawn", "spawn", "system"}
 OUTSIDE = {f"os.{name}" for name in PROCESS_EVENTS} | {"subprocess.Popen", "syslog.syslog"}
 HARMLESS = {"socket.gethostname", "socket.getservbyname", "socket.getservbyport", "socket.sendmsg"}
@@ -56,7 +56,7 @@ def report(name: str, outcome: str, detail: str = "") -> None:
 
 def name_of(test: unittest.TestCase) -> str:
     # Some tests use `id` for an attribute of their own.
-    return type(test).id(test).removeprefix(f"{INNER_SUITES}.")
+    return type(test).id(test)
 
 
 class Reporter(unittest.TestResult):
@@ -94,9 +94,14 @@ def flattened(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
 
 def find_inner_suite(package: str) -> None:
     """Lets a package import its own tests from where `compare.py` puts them in an image."""
-    for entry in sys.path:
-        if os.path.isdir(directory := f"{entry}/{INNER_SUITES}/{package}"):
-            importlib.import_module(package).__path__.append(directory)
+    places = [f"{entry}/{package}" for entry in sys.path if entry.endswith("-packages")]
+    copies = list(filter(os.path.isdir, places))
+
+    def find_spec(name: str, *_: object) -> object:
+        return PathFinder.find_spec(name, copies) if name.startswith(f"{package}.test") else None
+
+    if copies:
+        sys.meta_path.append(SimpleNamespace(find_spec=find_spec))
 
 
 def handler(event: dict[str, Any]) -> None:
