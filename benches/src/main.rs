@@ -8,6 +8,7 @@ mod fork_server;
 mod linux;
 mod paper;
 mod peer;
+mod ratios;
 mod report;
 mod restore;
 mod sample;
@@ -47,6 +48,9 @@ struct Arguments {
     /// How many boots each point of those experiments has.
     #[arg(long, default_value = "5", requires = "paper")]
     boots: NonZeroUsize,
+    /// Run nothing, and plot the JSON lines on standard input to this SVG file.
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    plot: Option<PathBuf>,
     /// This is the lab, and the caller has printed the heading.
     #[arg(long, hide = true)]
     in_lab: bool,
@@ -116,7 +120,10 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(Arguments { names, json, paper, boots, in_lab }: &Arguments) -> Result<()> {
+fn run(Arguments { names, json, paper, boots, plot, in_lab }: &Arguments) -> Result<()> {
+    if let Some(path) = plot {
+        return ratios::plot(path);
+    }
     match paper {
         Some(_) if linux::is_simulated() && !in_lab => return again_in_lab(env::args_os().skip(1)),
         Some(directory) => return paper::run(directory, boots.get()),

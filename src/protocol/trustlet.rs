@@ -15,7 +15,7 @@
 
 use core::ops::Range;
 
-use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The most bytes in a step's input or output.
 pub const MAX_DATA_SIZE: usize = 256 << 20;
@@ -37,10 +37,10 @@ pub const OBJECTS: Range<u64> = USER_SPACE.end..USER_SPACE.end + (512 << 30);
 pub const OBJECT_GRAIN: usize = 2 << 20;
 /// The most objects that one call creates.
 pub const MAX_OBJECTS: usize = 256;
-/// Where the library OS's ELF file is linked. Its first byte is where `syscall` lands, in ring 3,
+/// Where the library OS is linked. Its first byte is where `syscall` lands, in ring 3,
 /// with RCX and R11 set as that instruction sets them.
 ///
-/// A zygote starts at the file's entry point with no stack. The monitor maps the file's segments,
+/// A zygote starts at its entry point with no stack. The monitor maps its [`Segment`]s,
 /// [`STEP`], [`LOG`] and [`IMAGE`], and nothing else at or above this address.
 pub const LIBOS: u64 = 0x7000_0000_0000;
 /// A [`Step`], followed at once by its input. Writable.
@@ -68,6 +68,32 @@ pub const WRITE: u64 = 2;
 pub const EXECUTE: u64 = 4;
 /// The source of pages that start as zeros.
 pub const ZEROS: u64 = u64::MAX;
+
+/// The start of the library OS as the monitor's image holds it. Each segment's bytes follow.
+///
+/// The build reads the ELF file, so that no parser of those is among the trusted code.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Program {
+    /// Where it starts.
+    pub entry: u64,
+    /// Its code, constants and data.
+    pub segments: [Segment; 3],
+}
+
+/// A part of the library OS.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Segment {
+    /// Where it is mapped.
+    pub address: u64,
+    /// How many bytes it has.
+    pub len: u64,
+    /// How many of those are in the image. The rest are zeros.
+    pub stored_len: u64,
+    /// [`READ`], and perhaps [`WRITE`] or [`EXECUTE`].
+    pub permissions: u64,
+}
 
 /// Monitor calls. Addresses, lengths of mappings and image offsets are multiples of the page size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -53,7 +53,7 @@ fn calls_stay_within_their_counts() {
         counted(&mut deployed, |it| it.result("[1]"));
     }
     let (counts, reply) = counted(&mut deployed, |it| it.call("[1]"));
-    assert_within("clean-call", counts, [2, 0, 0, 0]);
+    assert_within("clean-call", counts, [1, 0, 0, 0]);
     one_trap(reply);
 
     let (counts, mut session) = counted(&mut deployed, |it| {

@@ -10,6 +10,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
+pub use self::figure::Figure;
+pub use self::plot::draw;
+
 /// Runs every experiment with this many boots for each of its points.
 pub fn run(directory: &Path, boots: usize) -> Result<()> {
     fs::create_dir_all(directory)?;
@@ -19,7 +22,7 @@ pub fn run(directory: &Path, boots: usize) -> Result<()> {
         writeln!(io::stdout(), "{table}")?;
         fs::write(path.with_extension("md"), table)?;
         fs::write(path.with_extension("json"), serde_json::to_vec_pretty(&figure)?)?;
-        plot::draw(&figure, &path.with_extension("svg"))?;
+        draw(&figure, &path.with_extension("svg"))?;
     }
     Ok(writeln!(io::stdout(), "The tables, JSON and plots are in {}", directory.display())?)
 }

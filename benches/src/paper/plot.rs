@@ -11,7 +11,8 @@ const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
 pub fn draw(figure: &Figure, path: &Path) -> Result<()> {
-    let page = SVGBackend::new(path, (900, 450)).into_drawing_area();
+    let height = 450.max(20 * figure.rows.len() as u32);
+    let page = SVGBackend::new(path, (900, height)).into_drawing_area();
     page.fill(&WHITE)?;
     let mut builder = ChartBuilder::on(&page);
     builder.caption(figure.caption(), ("sans-serif", 18)).margin(16).x_label_area_size(40);
@@ -46,14 +47,20 @@ fn bars(builder: &mut ChartBuilder<SVGBackend>, figure: &Figure) -> Result<()> {
         SegmentValue::CenterOf(index) if let Some(row) = rows.get(*index) => row.name.clone(),
         _ => String::new(),
     };
-    chart.configure_mesh().disable_mesh().x_desc(figure.unit).y_label_formatter(&name).draw()?;
+    chart
+        .configure_mesh()
+        .disable_mesh()
+        .y_labels(rows.len())
+        .x_desc(figure.unit)
+        .y_label_formatter(&name)
+        .draw()?;
     for (index, (column, colour)) in columns.iter().zip(COLOURS).enumerate() {
         let pieces = rows.iter().enumerate().map(|(place, row)| {
             let start: f64 = row.values[..index].iter().sum();
             let low = (start, SegmentValue::Exact(place));
             let high = (start + row.values[index], SegmentValue::Exact(place + 1));
             let mut piece = Rectangle::new([low, high], colour.filled());
-            piece.set_margin(6, 6, 0, 0);
+            piece.set_margin(3, 3, 0, 0);
             piece
         });
         chart.draw_series(pieces)?.label(*column).legend(move |at| swatch(at, colour));

@@ -1,13 +1,15 @@
 //! Compiles one guest binary, with a Cargo of its own.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use elf::ElfBytes;
+use elf::abi::{PF_W, PF_X};
 use elf::endian::LittleEndian;
 use elf::segment::ProgramHeader;
+use hushfire_protocol::trustlet::{EXECUTE, Program, READ, Segment, WRITE};
+use zerocopy::IntoBytes;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
@@ -70,19 +72,26 @@ impl Guest {
     }
 }
 
+fn parse(file: &[u8]) -> ElfBytes<'_, LittleEndian> {
+    ElfBytes::minimal_parse(file).expect("the linker wrote an ELF file")
+}
+
 fn segments(file: &[u8]) -> Vec<ProgramHeader> {
-    let elf = ElfBytes::<LittleEndian>::minimal_parse(file).expect("the linker wrote an ELF file");
-    let segments = elf.segments().expect("an executable has segments");
+    let segments = parse(file).segments().expect("an executable has segments");
     segments.iter().filter(|segment| segment.p_memsz > 0).collect()
 }
 
-/// The ELF file without what follows its last segment: symbols and section headers.
-pub fn loaded_part(file: &[u8]) -> Vec<u8> {
-    const SECTION_TABLE_OFFSET: Range<usize> = 0x28..0x30;
-    let end = segments(file).iter().map(|segment| segment.p_offset + segment.p_filesz).max();
-    let mut part = file[..end.expect("an executable has segments") as usize].to_vec();
-    part[SECTION_TABLE_OFFSET].fill(0);
-    part
+/// The library OS's ELF file as a [`Program`], and the bytes of its segments.
+pub fn program(file: &[u8]) -> Vec<u8> {
+    let (headers, mut bytes) = (segments(file), Vec::new());
+    let segments = headers.iter().map(|it| {
+        bytes.extend(&file[it.p_offset as usize..][..it.p_filesz as usize]);
+        let permission = |flag, bit| if it.p_flags & flag == 0 { 0 } else { bit };
+        let permissions = READ | permission(PF_W, WRITE) | permission(PF_X, EXECUTE);
+        Segment { address: it.p_vaddr, len: it.p_memsz, stored_len: it.p_filesz, permissions }
+    });
+    let segments = Vec::from_iter(segments)[..].try_into().expect("link.ld makes three segments");
+    [Program { entry: parse(file).ehdr.e_entry, segments }.as_bytes(), &bytes].concat()
 }
 
 /// The bytes of an ELF file as they lie in memory, zero-initialised data included.

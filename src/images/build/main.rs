@@ -34,7 +34,7 @@ fn main() {
 
     let nucleus = guest::flatten(&build("nucleus", "guest", layout::MONITOR_LOAD_ADDRESS, 1));
     let libos = build("libos", "guest", trustlet::LIBOS, PAGE_SIZE);
-    let libos = guest::loaded_part(&libos);
+    let libos = guest::program(&libos);
     let monitor = guest::flatten(&build("monitor", "guest", hushfire_nucleus::MONITOR, PAGE_SIZE));
     let payload = [&monitor, &(libos.len() as u64).to_le_bytes()[..], &libos].concat();
     save("monitor.bzImage", &bzimage::pack(&nucleus, &payload));

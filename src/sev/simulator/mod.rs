@@ -64,11 +64,14 @@ impl Simulator {
         if address_bits <= SIMULATED_C_BIT {
             return Err(LaunchError::TooFewAddressBits(address_bits));
         }
-        let mut memory = Memory::new(common.clone())?;
+        // First: right after a change to the memory slots, KVM would wait out a slow grace period.
         if plan.is_monitor() {
             msrs::intercept_all(&common.fd)?;
         } else {
             msrs::intercept_snp(&common.fd, plan.unpacked_size().is_some())?;
+        }
+        let mut memory = Memory::new(common.clone())?;
+        if !plan.is_monitor() {
             memory.watch_shared_alias()?;
         }
 

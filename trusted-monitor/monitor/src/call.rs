@@ -64,8 +64,11 @@ impl<M: Machine> Vcpu<M> {
     pub fn call_and_recycle(&mut self, function: &Arc<Function>, task: &Task) -> Stepped {
         let mut stepped = function.call_clean(&mut self.machine, task);
         if let Some(used) = stepped.survivor.take() {
+            // Coming back to tidy takes an exit, which costs more than the next call's resetting it.
+            if !used.is_quick_to_reset(function.template()) {
+                self.untidy.push(function.clone());
+            }
             function.recycle(used);
-            self.untidy.push(function.clone());
         }
         stepped
     }

@@ -36,7 +36,7 @@ pub struct Booted {
     pub c_bit: u64,
     /// The key for messages to the AMD-SP.
     pub vmpck: [u8; 32],
-    /// The library OS's ELF file.
+    /// The library OS.
     pub libos: &'static [u8],
 }
 

@@ -236,6 +236,11 @@ impl AddressSpace {
         Arc::ptr_eq(&self.regions, &template.regions) && self.pages_taken <= MAX_PAGES_TO_KEEP
     }
 
+    /// Whether it has hardly any pages of its own. Most of those were taken only as neighbours.
+    pub fn is_small(&self) -> bool {
+        self.pages_taken <= MAX_PAGES_TO_KEEP / 8
+    }
+
     /// What to write to a fork of `template` to make it read as this space, if it is near.
     pub fn difference(&mut self, template: &Self) -> Option<Difference> {
         let (mut difference, mut whole) = (Difference::default(), self.is_near(template));

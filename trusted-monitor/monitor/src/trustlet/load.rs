@@ -2,13 +2,11 @@
 
 use alloc::sync::Arc;
 
-use elf::ElfBytes;
-use elf::abi::{PF_W, PF_X};
-use elf::endian::LittleEndian;
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::trustlet::{
-    EXECUTE, IMAGE, LOG, MAX_DATA_SIZE, MAX_LOG_SIZE, READ, STEP, WRITE,
+    IMAGE, LOG, MAX_DATA_SIZE, MAX_LOG_SIZE, Program, READ, STEP, Segment, WRITE,
 };
+use zerocopy::FromBytes;
 
 use super::{Registers, Trustlet};
 use crate::Machine;
@@ -17,25 +15,23 @@ use crate::image::Image;
 use crate::memory::{AddressSpace, Change, Source, UserAddress};
 
 impl Trustlet {
-    /// A trustlet that is about to start `libos`, the ELF file that is measured with the monitor.
+    /// A trustlet that is about to start `libos`, the [`Program`] that is measured with the monitor.
     pub fn new(machine: &mut impl Machine, libos: &[u8], image: Image) -> Result<Self, Ending> {
-        let file = ElfBytes::<LittleEndian>::minimal_parse(libos).expect("the build made the file");
+        let (program, mut rest) = Program::read_from_prefix(libos).expect("the build made it");
         let image_size = image.size();
         let mut space = AddressSpace::new(machine.empty_tables()?, Arc::new(image));
         let zeros = Change::Map(READ | WRITE, Source::Zeros);
 
-        for segment in file.segments().into_iter().flatten().filter(|it| it.p_memsz > 0) {
-            let permission = |flag, bit| if segment.p_flags & flag == 0 { 0 } else { bit };
-            let permissions = READ | permission(PF_W, WRITE) | permission(PF_X, EXECUTE);
-            let bytes = file.segment_data(&segment).expect("the build made the file");
-            map(&mut space, segment.p_vaddr, segment.p_memsz, zeros)?;
-            space.write(machine, UserAddress(segment.p_vaddr), bytes)?;
-            map(&mut space, segment.p_vaddr, segment.p_memsz, Change::Protect(permissions))?;
+        for Segment { address, len, stored_len, permissions } in program.segments {
+            let bytes = rest.split_off(..stored_len as usize).expect("the build made it");
+            map(&mut space, address, len, zeros)?;
+            space.write(machine, UserAddress(address), bytes)?;
+            map(&mut space, address, len, Change::Protect(permissions))?;
         }
         map(&mut space, STEP, (PAGE_SIZE + MAX_DATA_SIZE) as u64, zeros)?;
         map(&mut space, LOG, (PAGE_SIZE + MAX_LOG_SIZE) as u64, zeros)?;
         map(&mut space, IMAGE, image_size, Change::Map(READ, Source::Image(0)))?;
-        Ok(Self { space, registers: Registers::new(file.ehdr.e_entry), pid: None })
+        Ok(Self { space, registers: Registers::new(program.entry), pid: None })
     }
 }
 

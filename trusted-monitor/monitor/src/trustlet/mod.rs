@@ -163,6 +163,11 @@ impl Trustlet {
     pub fn can_reset(&self, template: &Template) -> bool {
         self.space.is_near(&template.0.space)
     }
+
+    /// Whether that would take only microseconds.
+    pub fn is_quick_to_reset(&self, template: &Template) -> bool {
+        self.can_reset(template) && self.space.is_small()
+    }
 }
 
 /// Libraries such as OpenSSL notice a fork by a change of its process identifier.
