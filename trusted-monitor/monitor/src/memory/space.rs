@@ -114,9 +114,9 @@ impl AddressSpace {
         match region.source(at.0) {
             _ if region.is_writable() && !self.tables.is_writable(at.0) => {
                 let near = around(FAULT_AROUND);
-                let in_order = missing && self.tables.is_dirty(near.start - PAGE);
-                let streaming = in_order && self.pages_taken > MAX_PAGES_TO_KEEP / 4;
-                let end = if streaming { around(STREAM_AHEAD).end } else { near.end };
+                let is_large = self.pages_taken > MAX_PAGES_TO_KEEP / 4;
+                let in_order = (missing || is_large) && self.tables.is_dirty(near.start - PAGE);
+                let end = if in_order && is_large { around(STREAM_AHEAD).end } else { near.end };
                 self.make_private(machine, near.start..end, region, in_order)?;
             }
             Source::Zeros if missing => self.make_private(machine, around(PAGE), region, false)?,
