@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::boot::{ARGUMENTS, MEMORY_MIB, Running};
+use super::boot::{ARGUMENTS, MEMORY_MIB, Running, is_simulated};
 use super::entry;
 
 const FIRMWARE: &str = "/usr/share/ovmf/OVMF.fd";
@@ -27,7 +27,9 @@ impl Ovmf {
     pub fn time_to_entry(&self) -> Result<Duration> {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-            .args(["-accel", "kvm", "-machine", "q35", "-m", &MEMORY_MIB.to_string()])
+            .args(["-accel", "kvm", "-m", &MEMORY_MIB.to_string()])
+            // With KVM's own interrupt controller, OVMF's writes to CR8 crash the lab's emulator.
+            .args(["-machine", if is_simulated() { "q35,kernel-irqchip=off" } else { "q35" }])
             .args(["-serial", "stdio", "-bios", "firmware"])
             .args(["-kernel", "kernel", "-initrd", "initrd", "-append", ARGUMENTS])
             .current_dir(&self.0);
