@@ -2,10 +2,9 @@
 
 mod common;
 
-use common::{Deployed, TIMEOUT, boot, text, verifier, zygote};
+use common::{Deployed, TIMEOUT, boot, chain_provider, text, verifier, zygote};
 use hushfire_client::{
-    Caller, Chain, Deployment, Encoding, Function, Message, Payload, Provider, Realm, Stage,
-    Status, Transport, Vm, rng,
+    Caller, Deployment, Encoding, Message, Payload, Provider, Status, Transport, Vm,
 };
 
 const PRODUCE: &str = "
@@ -24,29 +23,6 @@ def handler(size, context):
     return [size, bytes(large).count(b'a'), open('/tmp/copy').read(), large.readonly]
 ";
 
-/// A provider of `functions`, and of the chain "chain" of `stages`: name, function and inputs.
-fn provider(
-    functions: &[(&str, &str)],
-    stages: &[(&str, &str, &[u8])],
-    amend: impl FnOnce(&mut Deployment),
-) -> Provider {
-    let function = |&(name, source): &(&str, &str)| {
-        (Function::new(name, "f.py", source.as_bytes(), &mut rng()).unwrap(), zygote().digest)
-    };
-    let stage = |&(name, function, inputs): &(&str, &str, &[u8])| Stage {
-        name: name.into(),
-        function: function.into(),
-        inputs: inputs.into(),
-    };
-    let functions = functions.iter().map(function).collect();
-    let provider = Provider::with_policy("test", Realm::Simulated, functions, |policy| {
-        policy.chains =
-            vec![Chain { name: "chain".into(), stages: stages.iter().map(stage).collect() }];
-        amend(policy);
-    });
-    provider.unwrap()
-}
-
 /// A VM with the deployment, and those of its functions whose index is `wanted`.
 fn node(provider: &Provider, wanted: impl Fn(usize) -> bool) -> (Vm, Caller) {
     let mut vm = boot();
@@ -61,7 +37,7 @@ fn node(provider: &Provider, wanted: impl Fn(usize) -> bool) -> (Vm, Caller) {
 
 fn two_stages(second: &str, amend: impl FnOnce(&mut Deployment)) -> Provider {
     let functions = [("produce", PRODUCE), ("second", second)];
-    provider(&functions, &[("one", "produce", &[0]), ("two", "second", &[1])], amend)
+    chain_provider(&functions, &[("one", "produce", &[0]), ("two", "second", &[1])], amend)
 }
 
 #[test]
@@ -98,7 +74,7 @@ fn a_chain_fans_out_and_in() {
         ("right", "raw", &[1]),
         ("end", "join", &[0, 2, 3, 1]),
     ];
-    let (mut vm, caller) = node(&provider(&functions, &stages, |_| {}), |_| true);
+    let (mut vm, caller) = node(&chain_provider(&functions, &stages, |_| {}), |_| true);
     let event = "{'input': 65, 'left': [65, 65, 'xyz', True], 'right': b'A', 'made': 65}";
     assert_eq!(
         text(caller.call(&mut vm, "chain", "65").unwrap().output()),

@@ -13,6 +13,7 @@ use crate::board::{self, Board, Hardware, VirtioSlot, acpi};
 use crate::config::{self, MAX_BOOT_FILE_SIZE, VmConfig};
 use crate::devices::BootTimer;
 use crate::input::FileError;
+use crate::metrics;
 
 /// Why a confidential VM cannot be planned or launched.
 #[derive(Debug, thiserror::Error)]
@@ -118,12 +119,16 @@ pub(crate) fn launch(
     let inputs = LaunchInputs::read(config)?;
     let plan = inputs.plan()?;
     let launch = Launch::begin(kvm, &plan, &inputs.settings)?;
-    let launched = if plan.is_monitor() {
-        Launched::Monitor(launch.finish()?.1)
-    } else {
-        let mut board = Board::new(launch.fd(), launch.shared_memory(), boot_timer)?;
-        board.is_confidential = true;
-        Launched::Kernel(board, launch.finish()?.1)
+    let new_board = || Board::new(launch.fd(), launch.shared_memory(), boot_timer);
+    let board = (!plan.is_monitor()).then(new_board).transpose()?;
+    let (vm, vcpus) = launch.finish()?;
+    metrics::add_confidential_vm(vm);
+    let launched = match board {
+        None => Launched::Monitor(vcpus),
+        Some(mut board) => {
+            board.is_confidential = true;
+            Launched::Kernel(board, vcpus)
+        }
     };
     if inputs.settings.simulate {
         log::warn!("SEV-SNP is simulated: nothing in this microVM is protected from the host");

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use hushfire_client::zygote::{self, Zygote};
 use hushfire_client::{
-    Caller, Function, Provider, Realm, Reply, Session, Status, TcbFloor, Transport, Verifier, Vm,
-    VmOptions, rng,
+    Caller, Chain, Deployment, Function, Provider, Realm, Reply, Session, Stage, Status, TcbFloor,
+    Transport, Verifier, Vm, VmOptions, rng,
 };
 #[allow(unused_imports)]
 pub use hushfire_host::testing::skip;
@@ -60,6 +60,29 @@ fn provider_of(function: Function, realm: Realm, zygote: &Zygote) -> Provider {
     Provider::new("test", realm, TcbFloor::default(), vec![(function, zygote.digest)]).unwrap()
 }
 
+/// A provider of `functions`, and of the chain "chain" of `stages`: name, function and inputs.
+pub fn chain_provider(
+    functions: &[(&str, &str)],
+    stages: &[(&str, &str, &[u8])],
+    amend: impl FnOnce(&mut Deployment),
+) -> Provider {
+    let function = |&(name, source): &(&str, &str)| {
+        (Function::new(name, "f.py", source.as_bytes(), &mut rng()).unwrap(), zygote().digest)
+    };
+    let stage = |&(name, function, inputs): &(&str, &str, &[u8])| Stage {
+        name: name.into(),
+        function: function.into(),
+        inputs: inputs.into(),
+    };
+    let functions = functions.iter().map(function).collect();
+    let provider = Provider::with_policy("test", Realm::Simulated, functions, |policy| {
+        policy.chains =
+            vec![Chain { name: "chain".into(), stages: stages.iter().map(stage).collect() }];
+        amend(policy);
+    });
+    provider.unwrap()
+}
+
 /// An attested monitor with one function, ready to be called.
 pub struct Deployed<T = Vm> {
     pub node: T,
@@ -86,8 +109,12 @@ impl<T: Transport> Deployed<T> {
     }
 
     /// The same, for any function that is named [`FUNCTION`].
-    pub fn with_function(mut node: T, function: Function, zygote: &Zygote) -> Self {
-        let provider = provider_of(function, platform::root().realm(), zygote);
+    pub fn with_function(node: T, function: Function, zygote: &Zygote) -> Self {
+        Self::with_provider(node, provider_of(function, platform::root().realm(), zygote), zygote)
+    }
+
+    /// The same, for all that `provider` has.
+    pub fn with_provider(mut node: T, provider: Provider, zygote: &Zygote) -> Self {
         let monitor = verifier().attest(&node.evidence().unwrap(), provider.deployment()).unwrap();
         node.load_zygote(&zygote.path).unwrap();
         provider.deploy(&mut node, &monitor).unwrap();
@@ -161,6 +188,13 @@ pub fn fails(command: &mut Command, code: i32, words: &[&str]) {
     for word in words {
         assert!(said.contains(word), "{word:?} is not in:\n{said}");
     }
+}
+
+/// Caps the exits, pages validated, page state changes and AMD-SP commands, and prints them.
+#[track_caller]
+pub fn assert_counts_within(name: &str, counts: [u64; 4], caps: [u64; 4]) {
+    println!("| `{name}` | {} |", counts.map(|count| count.to_string()).join(" | "));
+    assert!(counts.iter().zip(caps).all(|(count, cap)| *count <= cap), "{name}: {counts:?}");
 }
 
 /// Where a test can listen. All of 127/8 is the loopback, so no other test will take the port.

@@ -4,7 +4,7 @@
 
 use hushfire_client::{Phase, Reply, Transport};
 
-use crate::common::Deployed;
+use crate::common::{Deployed, assert_counts_within, chain_provider, zygote};
 use crate::host::Host;
 
 /// What `work` adds to the exits, pages validated, page state changes and AMD-SP commands.
@@ -25,21 +25,15 @@ fn totals(host: &Host) -> [u64; 4] {
     [it.exits, it.pages_validated, it.page_state_changes, it.amd_sp_commands]
 }
 
-#[track_caller]
-fn assert_within(name: &str, counts: [u64; 4], caps: [u64; 4]) {
-    println!("| `{name}` | {} |", counts.map(|count| count.to_string()).join(" | "));
-    assert!(counts.iter().zip(caps).all(|(count, cap)| *count <= cap), "{name}: {counts:?}");
-}
-
 #[test]
 fn a_boot_and_a_cold_start_stay_within_their_counts() {
     let mut host = Host::boot();
     host.evidence().unwrap();
-    assert_within("monitor-boot", totals(&host), [16, 1024, 0, 8]);
+    assert_counts_within("monitor-boot", totals(&host), [16, 1024, 0, 8]);
     let mut deployed = Deployed::on(host, "def handler(event): return event");
     deployed.result("1");
     // Much of this depends on the host's CPython.
-    assert_within("cold", totals(&deployed.node), [200, 8192, 0, 8]);
+    assert_counts_within("cold", totals(&deployed.node), [200, 8192, 0, 8]);
 }
 
 #[test]
@@ -53,16 +47,16 @@ fn calls_stay_within_their_counts() {
         counted(&mut deployed, |it| it.result("[1]"));
     }
     let (counts, reply) = counted(&mut deployed, |it| it.call("[1]"));
-    assert_within("clean-call", counts, [1, 0, 0, 0]);
+    assert_counts_within("clean-call", counts, [1, 0, 0, 0]);
     one_trap(reply);
 
     let (counts, mut session) = counted(&mut deployed, |it| {
         let mut session = it.session();
         session.call(&mut it.node, "[1]").map(|_| session).unwrap()
     });
-    assert_within("lukewarm", counts, [2, 0, 0, 0]);
+    assert_counts_within("lukewarm", counts, [2, 0, 0, 0]);
     let (counts, reply) = counted(&mut deployed, |it| session.call(&mut it.node, "[1]").unwrap());
-    assert_within("warm", counts, [1, 0, 0, 0]);
+    assert_counts_within("warm", counts, [1, 0, 0, 0]);
     one_trap(reply);
 
     let open_many = |it: &mut Deployed<Host>| {
@@ -72,5 +66,35 @@ fn calls_stay_within_their_counts() {
         }
     };
     counted(&mut deployed, open_many);
-    assert_within("density", counted(&mut deployed, open_many).0, [302, 1024, 0, 0]);
+    assert_counts_within("density", counted(&mut deployed, open_many).0, [302, 1024, 0, 0]);
+}
+
+#[test]
+fn computing_adds_no_exit() {
+    let mut deployed = Host::deploy("def handler(n): return len(sorted(map(str, range(n))))");
+    let mut session = deployed.session();
+    let mut call = |it: &mut Deployed<Host>| session.call(&mut it.node, "20000").unwrap();
+    for _ in 0..2 {
+        counted(&mut deployed, &mut call);
+    }
+    let (counts, reply) = counted(&mut deployed, call);
+    assert_eq!(reply.output(), b"20000");
+    assert_counts_within("compute", counts, [1, 0, 0, 0]);
+}
+
+#[test]
+fn handing_an_object_on_adds_no_exit() {
+    let functions = [
+        ("write", "def handler(size, context): context.create(size)[-1] = 7"),
+        ("read", "def handler(_, context): return context.objects[0][-1]"),
+    ];
+    let provider = chain_provider(&functions, &[("a", "write", &[0]), ("b", "read", &[1])], |_| {});
+    let mut deployed = Deployed::with_provider(Host::boot(), provider, zygote());
+    let call = |it: &mut Deployed<Host>| it.caller.call(&mut it.node, "chain", "1048576").unwrap();
+    for _ in 0..2 {
+        counted(&mut deployed, call);
+    }
+    let (counts, reply) = counted(&mut deployed, call);
+    assert_eq!(reply.output(), b"7");
+    assert_counts_within("chain", counts, [2, 0, 0, 0]);
 }

@@ -13,10 +13,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::boot::assert_says;
-use crate::common::platform;
+use crate::common::{assert_counts_within, platform};
 use crate::devices::{assert_echoes, drive, noise, start};
 use crate::guest::{self, require_linux};
-use crate::harness::{Directory, PATIENCE, enter_network_with_tap, eventually, shell, skip};
+use crate::harness::{
+    Directory, PATIENCE, enter_network_with_tap, eventually, shell, skip, sum_of_metric,
+};
 
 /// Asks for a report and a key, through Linux's driver.
 const ATTEST: &str = "
@@ -170,6 +172,24 @@ fn a_zstd_bzimage_boots_from_its_hash_file_and_without_acpi() {
     config["sev-config"]["kernel_hash_path"] = json!("hash");
     let hash = Sha256::digest(fs::read(kernel).unwrap());
     guest::with_script("test -e /dev/sev-guest").with("hash", hash).boot(&config).console();
+}
+
+/// With `--nocapture`, it prints a row of the table of counts in docs/performance.md.
+#[test]
+fn a_boot_stays_within_its_counts() {
+    require_linux!();
+    let files = Directory::new();
+    let mut config = guest::confidential_config();
+    config["boot-source"]["boot_args"] = json!(format!("{} swiotlb=512", guest::BOOT_ARGS));
+    config["boot-source"]["kernel_image_path"] = json!(guest::part("bzImage"));
+    config["machine-config"]["mem_size_mib"] = json!(256);
+    config["metrics"] = json!({"metrics_path": files.path("metrics")});
+    guest::with_script("").boot(&config).console();
+    let metrics = fs::read(files.path("metrics")).unwrap();
+    let counts = ["exits", "pages_validated", "page_state_changes", "amd_sp_commands"]
+        .map(|name| sum_of_metric(&metrics, &format!("/snp/{name}")));
+    assert!(counts[0] > 0 && counts[3] > 0, "{counts:?}");
+    assert_counts_within("linux-boot", counts, [20_000, 67_000, 1_000, 8]);
 }
 
 #[test]

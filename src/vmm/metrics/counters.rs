@@ -1,4 +1,4 @@
-//! What is counted, under Firecracker's names.
+//! What is counted, under Firecracker's names where it has them.
 
 use std::io::{self, Write};
 use std::time::Instant;
@@ -55,6 +55,10 @@ counters! {
     signals {
         Sigbus: sigbus, Sighup: sighup, Sigill: sigill, Sigpipe: sigpipe,
         Sigsegv: sigsegv, Sigxcpu: sigxcpu, Sigxfsz: sigxfsz,
+    }
+    snp {
+        SnpExits: exits, PagesValidated: pages_validated,
+        PageStateChanges: page_state_changes, AmdSpCommands: amd_sp_commands,
     }
     uart { SerialReads: read_count, SerialWrites: write_count, SerialLosses: missed_write_count }
     vcpu {

@@ -3,6 +3,7 @@
 mod counters;
 mod devices;
 mod line;
+mod snp;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, panic, thread};
 
+use hushfire_sev::ConfidentialVm;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -21,11 +23,12 @@ use crate::seccomp::{self, Role};
 
 const PERIOD: Duration = Duration::from_secs(60);
 
-static SINK: Mutex<Sink> = Mutex::new(Sink { destination: None, devices: Vec::new() });
+static SINK: Mutex<Sink> = Mutex::new(Sink { destination: None, devices: Vec::new(), vm: None });
 
 struct Sink {
     destination: Option<Destination>,
     devices: Vec<Device>,
+    vm: Option<snp::Watched>,
 }
 
 /// The body of `PUT /metrics`.
@@ -76,6 +79,11 @@ pub(crate) fn add_devices(devices: Vec<Device>) {
     sink().devices.extend(devices);
 }
 
+/// Puts a launched VM's counts in each line from now on.
+pub(crate) fn add_confidential_vm(vm: ConfidentialVm) {
+    sink().vm = Some(snp::Watched::new(vm));
+}
+
 /// Writes a line, if there is a destination.
 pub fn flush() -> Result<(), Error> {
     sink().flush().map_err(Error::Write)
@@ -120,6 +128,7 @@ fn sink() -> MutexGuard<'static, Sink> {
 impl Sink {
     fn flush(&mut self) -> io::Result<()> {
         let Some(destination) = &mut self.destination else { return Ok(()) };
+        self.vm.iter_mut().for_each(snp::Watched::catch_up);
         destination.write_line(&mut self.devices).inspect_err(|_| Counter::MissedMetrics.add(1))
     }
 }
