@@ -5,6 +5,7 @@ Usage: wide.py HUSHFIRE. The SDK has to be importable. It prints a table in Mark
 
 from __future__ import annotations
 
+import json
 import socket
 import subprocess
 import sys
@@ -137,6 +138,18 @@ class Bench:
             last = deployments[-1].function(f"f{each - 1}")
             yield "Functions: calling the last", count, timed(partial(last.call, 0))
 
+    def measurements(self) -> Iterator[Figure]:
+        self.command("image", "monitor")
+        for mebibytes in (1, 16, 256):
+            (self.directory / "initrd").write_bytes(b"x" * (mebibytes * MIB))
+            config = {
+                "boot-source": {"kernel_image_path": "monitor", "initrd_path": "initrd"},
+                "machine-config": {"vcpu_count": 1, "mem_size_mib": 1024},
+                "sev-config": {"snp": True, "simulate": True},
+            }
+            (self.directory / "vm.json").write_text(json.dumps(config))
+            yield "MiB of initrd: `measure`", mebibytes, self.command("measure", "vm.json")
+
     def zygotes(self) -> Iterator[Figure]:
         (self.directory / "packages").mkdir()
         for mebibytes in (0, 100, 1024):
@@ -159,7 +172,7 @@ def measure(program: str, directory: Path) -> list[Figure]:
                 break
         bench = Bench(program, f"http://{host}:{port}", directory)
         parts = bench.loads, bench.callers, bench.chains, bench.payloads, bench.functions
-        return [figure for part in (*parts, bench.zygotes) for figure in part()]
+        return [figure for part in (*parts, bench.measurements, bench.zygotes) for figure in part()]
     finally:
         node.kill()
         node.wait()
