@@ -28,7 +28,9 @@ mount -o bind /sys /host/sys
 until [ -e /dev/vport1p4 ]; do
     usleep 10000
 done
-exec 3</dev/vport1p1 4>/dev/vport1p2 5>/dev/vport1p3 6>/dev/vport1p4
+exec 3</dev/vport1p1 4>/dev/vport1p2 5>/dev/vport1p3 6<>/dev/vport1p4
+# Its nudges only have to arrive. The subshell keeps their reader from `wait`.
+(cat <&6 >/dev/null &)
 echo ready >&6
 
 # A port can be opened only once, so the command gets pipes: then /dev/stdout works too.

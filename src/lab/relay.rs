@@ -13,6 +13,8 @@ use std::time::Duration;
 
 /// A boot takes seconds; this allows for a very busy host.
 const BOOT_LIMIT: Duration = Duration::from_secs(300);
+/// How long a lost interrupt can stall the lab.
+const NUDGE_PERIOD: Duration = Duration::from_millis(250);
 
 /// Our ends of the serial ports.
 pub struct Ports {
@@ -38,6 +40,7 @@ pub fn until_exit(ports: Ports) -> io::Result<Option<u8>> {
         return Ok(None);
     }
     reports.get_ref().set_read_timeout(None)?;
+    keep_nudging(reports.get_ref().try_clone()?);
 
     thread::spawn(move || {
         // Input that cannot be read, or is no longer wanted, simply ends.
@@ -70,6 +73,16 @@ pub fn until_exit(ports: Ports) -> io::Result<Option<u8>> {
         }
     }
     Ok(None)
+}
+
+/// QEMU 7.2 can forget an interrupt that arrives as a nested guest exits. If that was the timer's
+/// and the guest then spins, the lab stands still until the next, which each byte here raises.
+fn keep_nudging(mut port: UnixStream) {
+    thread::spawn(move || {
+        while port.write_all(&[0]).is_ok() {
+            thread::sleep(NUDGE_PERIOD);
+        }
+    });
 }
 
 fn next_report(reports: &mut impl BufRead) -> Option<String> {
