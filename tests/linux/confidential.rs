@@ -189,7 +189,7 @@ fn a_boot_stays_within_its_counts() {
     let counts = ["exits", "pages_validated", "page_state_changes", "amd_sp_commands"]
         .map(|name| sum_of_metric(&metrics, &format!("/snp/{name}")));
     assert!(counts[0] > 0 && counts[3] > 0, "{counts:?}");
-    assert_counts_within("linux-boot", counts, [20_000, 67_000, 1_000, 8]);
+    assert_counts_within("linux-boot", counts, [5_000, 67_000, 600, 8]);
 }
 
 #[test]
