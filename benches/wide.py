@@ -139,15 +139,15 @@ class Bench:
             yield "Functions: calling the last", count, timed(partial(last.call, 0))
 
     def measurements(self) -> Iterator[Figure]:
-        self.command("image", "monitor")
+        subprocess.run([self.program, "image", self.directory / "monitor"], check=True)
+        config = {
+            "boot-source": {"kernel_image_path": "monitor", "initrd_path": "initrd"},
+            "machine-config": {"vcpu_count": 1, "mem_size_mib": 1024},
+            "sev-config": {"snp": True, "simulate": True},
+        }
+        (self.directory / "vm.json").write_text(json.dumps(config))
         for mebibytes in (1, 16, 256):
             (self.directory / "initrd").write_bytes(b"x" * (mebibytes * MIB))
-            config = {
-                "boot-source": {"kernel_image_path": "monitor", "initrd_path": "initrd"},
-                "machine-config": {"vcpu_count": 1, "mem_size_mib": 1024},
-                "sev-config": {"snp": True, "simulate": True},
-            }
-            (self.directory / "vm.json").write_text(json.dumps(config))
             yield "MiB of initrd: `measure`", mebibytes, self.command("measure", "vm.json")
 
     def zygotes(self) -> Iterator[Figure]:

@@ -2,7 +2,7 @@
 //!
 //! With `--nocapture`, it prints the table in docs/performance.md.
 
-use hushfire_client::{Phase, Reply, Transport};
+use hushfire_client::{Phase, Reply, Status, Transport};
 
 use crate::common::{Deployed, assert_counts_within, chain_provider, zygote};
 use crate::host::Host;
@@ -18,6 +18,17 @@ fn counted<T>(
     deployed.node.monitor.tidy().unwrap();
     let after = totals(&deployed.node);
     (std::array::from_fn(|index| after[index] - before[index]), done)
+}
+
+/// The same for the third time that it runs, when it has all the memory that it needs.
+fn counted_when_warm<T>(
+    deployed: &mut Deployed<Host>,
+    mut work: impl FnMut(&mut Deployed<Host>) -> T,
+) -> ([u64; 4], T) {
+    for _ in 0..2 {
+        counted(deployed, &mut work);
+    }
+    counted(deployed, work)
 }
 
 fn totals(host: &Host) -> [u64; 4] {
@@ -43,10 +54,11 @@ fn calls_stay_within_their_counts() {
         assert_eq!((reply.profile.traps, reply.profile.exits), (1, 0));
         assert!(!reply.profile.time(Phase::Function).is_zero());
     };
-    for _ in 0..2 {
-        counted(&mut deployed, |it| it.result("[1]"));
-    }
-    let (counts, reply) = counted(&mut deployed, |it| it.call("[1]"));
+    let (counts, reply) = counted_when_warm(&mut deployed, |it| {
+        let reply = it.call("[1]");
+        assert_eq!(reply.status(), Status::Succeeded);
+        reply
+    });
     assert_counts_within("clean-call", counts, [1, 0, 0, 0]);
     one_trap(reply);
 
@@ -73,11 +85,8 @@ fn calls_stay_within_their_counts() {
 fn computing_adds_no_exit() {
     let mut deployed = Host::deploy("def handler(n): return len(sorted(map(str, range(n))))");
     let mut session = deployed.session();
-    let mut call = |it: &mut Deployed<Host>| session.call(&mut it.node, "20000").unwrap();
-    for _ in 0..2 {
-        counted(&mut deployed, &mut call);
-    }
-    let (counts, reply) = counted(&mut deployed, call);
+    let (counts, reply) =
+        counted_when_warm(&mut deployed, |it| session.call(&mut it.node, "20000").unwrap());
     assert_eq!(reply.output(), b"20000");
     assert_counts_within("compute", counts, [1, 0, 0, 0]);
 }
@@ -91,10 +100,7 @@ fn handing_an_object_on_adds_no_exit() {
     let provider = chain_provider(&functions, &[("a", "write", &[0]), ("b", "read", &[1])], |_| {});
     let mut deployed = Deployed::with_provider(Host::boot(), provider, zygote());
     let call = |it: &mut Deployed<Host>| it.caller.call(&mut it.node, "chain", "1048576").unwrap();
-    for _ in 0..2 {
-        counted(&mut deployed, call);
-    }
-    let (counts, reply) = counted(&mut deployed, call);
+    let (counts, reply) = counted_when_warm(&mut deployed, call);
     assert_eq!(reply.output(), b"7");
     assert_counts_within("chain", counts, [2, 0, 0, 0]);
 }
