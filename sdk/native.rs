@@ -184,6 +184,7 @@ impl TrustOptions {
         let demands = Demands {
             tcb_floor: floor.map(|it| it.parse()).transpose().map_err(invalid)?.unwrap_or_default(),
             other_digests: measurements.iter().map(|it| from_hex(it)).collect::<PyResult<_>>()?,
+            ..Demands::default()
         };
         if simulate {
             return Ok(Trust { root: Root::Simulator, demands });

@@ -1,10 +1,10 @@
 //! Calls into a monitor that already holds the function, against the fork server.
 
-use std::io;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+use crate::cpu_clock::CpuClock;
 use crate::fork_server::ForkServer;
 use crate::report::Row;
 use crate::sample::Schedule;
@@ -60,25 +60,4 @@ pub fn clean_call() -> Result<Row> {
     };
     let summaries = Schedule { turns: 100, samples: 1 }.run(ours, Some(peer))?;
     Ok(Row::timing(summaries, "fork server, fork to reaped"))
-}
-
-/// The CPU time of all of a process's threads, in user space, the kernel and guests.
-struct CpuClock(libc::clockid_t);
-
-impl CpuClock {
-    fn of(pid: u32) -> Result<Self> {
-        let mut clock = 0;
-        // SAFETY: the call writes one clock identifier, and `clock` is one.
-        let error = unsafe { libc::clock_getcpuclockid(pid.try_into()?, &mut clock) };
-        ensure!(error == 0, "no CPU clock: {}", io::Error::from_raw_os_error(error));
-        Ok(Self(clock))
-    }
-
-    fn now(&self) -> Result<Duration> {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: the call writes one `timespec`, and `time` is one.
-        let result = unsafe { libc::clock_gettime(self.0, &mut time) };
-        ensure!(result == 0, "cannot read a CPU clock: {}", io::Error::last_os_error());
-        Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
-    }
 }

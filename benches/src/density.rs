@@ -15,7 +15,7 @@ pub fn density() -> Result<Row> {
     let (mut vm, caller) =
         Workload::of_sources(&[("remember", REMEMBER)], Vec::new())?.deploy(1024)?;
     caller.call(&mut vm, "remember", "0")?;
-    // The monitor zeroes all RAM that it takes and gives none back, so this counts its peak.
+    // The monitor zeroes all RAM that it takes, and nothing here reclaims any, so this counts its peak.
     let before = resident(vm.pid())?;
     let mut sessions = Vec::new();
     for number in 0..SESSIONS {

@@ -1,11 +1,14 @@
 //! The benchmarks behind `cargo xtask bench`. docs/performance.md gives the method of each.
 
+mod api_process;
 mod calls;
 mod chain;
+mod cpu_clock;
 mod density;
 mod firecracker;
 mod fork_server;
 mod linux;
+mod maintenance;
 mod paper;
 mod peer;
 mod ratios;
@@ -78,6 +81,12 @@ enum Benchmark {
     Density,
     Chain,
     Tcb,
+    Wake,
+    Elastic,
+    Reclaim,
+    Seal,
+    SealedRestore,
+    Migration,
     Virtio,
 }
 
@@ -103,6 +112,12 @@ impl Benchmark {
             Self::Density => vec![density::density()?],
             Self::Chain => vec![chain::hop(1)?, chain::hop(16)?],
             Self::Tcb => tcb::tcb()?,
+            Self::Wake => vec![maintenance::wake::wake()?],
+            Self::Elastic => maintenance::elastic::elastic()?,
+            Self::Reclaim => vec![maintenance::reclaim::reclaim()?],
+            Self::Seal => maintenance::snapshots::seal()?,
+            Self::SealedRestore => vec![maintenance::snapshots::restore()?],
+            Self::Migration => maintenance::migration::both_sizes()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
         })

@@ -1,16 +1,16 @@
 //! From the request that loads a snapshot to the restored guest's first console byte.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
-use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use hushfire_client::Connection;
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use serde_json::json;
 use tempfile::TempDir;
 
+use crate::api_process::Process;
 use crate::firecracker::{GREETING, PlainVm, guest, peer_name};
 use crate::report::{Row, Unit};
 use crate::sample::{Schedule, timed};
@@ -36,12 +36,6 @@ pub fn snapshot_restore() -> Result<Row> {
 struct Snapshot {
     program: PathBuf,
     files: TempDir,
-}
-
-/// A `firecracker` that has answered a request, until this is dropped.
-struct Process {
-    child: Child,
-    api: Connection,
 }
 
 impl Snapshot {
@@ -77,36 +71,6 @@ impl Snapshot {
     }
 
     fn spawn(&self, console: Stdio) -> Result<Process> {
-        let socket = self.files.path().join("api.sock");
-        // The last process left it, unless this is the first.
-        let _ = fs::remove_file(&socket);
-        let mut command = Command::new(&self.program);
-        command.arg("--api-sock").arg(&socket).current_dir(&self.files);
-        let child = command.stdin(Stdio::null()).stdout(console).spawn();
-        let mut child = child.with_context(|| format!("cannot start {:?}", self.program))?;
-        let api = loop {
-            thread::sleep(Duration::from_millis(1));
-            match Connection::open(&socket) {
-                Ok(api) => break api,
-                Err(_) => ensure!(child.try_wait()?.is_none(), "{:?} has no API", self.program),
-            }
-        };
-        let mut process = Process { child, api };
-        process.api.request("GET", "/", &[])?;
-        Ok(process)
-    }
-}
-
-impl Process {
-    fn ask(&mut self, method: &str, route: &str, body: &Value) -> Result<()> {
-        let answer = self.api.request(method, route, body.to_string().as_bytes());
-        answer.map(drop).with_context(|| format!("{method} {route}"))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // It may have ended by itself.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        Process::spawn(&self.program, (self.files.path(), "api.sock"), console)
     }
 }

@@ -23,7 +23,7 @@ impl Summary {
         Self { median: mean(|it| it.median), p99: mean(|it| it.p99) }
     }
 
-    fn of(mut samples: Vec<Duration>) -> Self {
+    pub fn of(mut samples: Vec<Duration>) -> Self {
         Self { median: percentile(&mut samples, 50), p99: percentile(&mut samples, 99) }
     }
 }

@@ -61,8 +61,14 @@ pub fn cold() -> Result<Row> {
 /// The time until the result reaches standard output.
 pub fn hushfire_run(arguments: &[&OsStr]) -> Result<Duration> {
     let event = Event::fresh();
+    let (result, time) = hushfire_run_on(&event.json, arguments)?;
+    event.check(&result).map(|()| time)
+}
+
+/// The same on any input, with the result.
+pub fn hushfire_run_on(input: &str, arguments: &[&OsStr]) -> Result<(Vec<u8>, Duration)> {
     let mut command = Command::new(env::current_exe()?.with_file_name("hushfire"));
-    command.args(["run", "--simulate", "--input", &event.json]).args(arguments);
+    command.args(["run", "--simulate", "--input", input]).args(arguments);
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut result = Vec::new();
     let (child, time) = timed(|| {
@@ -73,8 +79,7 @@ pub fn hushfire_run(arguments: &[&OsStr]) -> Result<Duration> {
     })?;
     let ended = child.wait_with_output()?;
     ensure!(ended.status.success(), "hushfire failed: {}", String::from_utf8_lossy(&ended.stderr));
-    event.check(&result)?;
-    Ok(time)
+    Ok((result, time))
 }
 
 /// The time until a command has succeeded.

@@ -56,7 +56,7 @@ pub fn python() -> Result<PathBuf> {
 /// The function, its zygote image and its signed deployment, all made before any clock starts.
 pub struct Workload {
     zygote: Zygote,
-    provider: Provider,
+    pub provider: Provider,
 }
 
 impl Workload {
@@ -89,10 +89,18 @@ impl Workload {
     pub fn boot(&self, memory_mib: u32) -> Result<(Vm, Caller)> {
         let firecracker = VmOptions::firecracker_beside_us()?;
         let mut vm = Vm::start(&VmOptions { firecracker, memory_mib, simulate: true })?;
+        let caller = self.attest(&mut vm, memory_mib)?;
+        Ok((vm, caller))
+    }
+
+    pub fn attest(&self, vm: &mut impl Transport, memory_mib: u32) -> Result<Caller> {
         let verifier = Verifier { memory_mib, vcpu_count: Vm::VCPU_COUNT, root: Root::Simulator };
         let deployment = self.provider.deployment();
-        let monitor = verifier.attest(&vm.evidence()?, deployment)?;
-        Ok((vm, Caller::new(deployment.clone(), monitor)))
+        Ok(Caller::new(deployment.clone(), verifier.attest(&vm.evidence()?, deployment)?))
+    }
+
+    pub fn zygote_path(&self) -> &Path {
+        &self.zygote.path
     }
 
     /// Boots, and loads the zygote and the function.

@@ -1,4 +1,4 @@
-//! The broker's two routes. They need no TLS: every message is public or sealed.
+//! The broker's routes. They need no TLS: every message is public or sealed.
 
 use std::io::{self, Read};
 use std::mem;
@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use hushfire_client::Error;
+use hushfire_protocol::trust::Held;
 use hushfire_protocol::trust::broker::{CHALLENGES_PATH, RELEASES_PATH, SecretRequest};
+use hushfire_protocol::trust::grant::{Application, DEPLOYMENTS_PATH, GRANTS_PATH};
 use oxhttp::model::header::{ALLOW, CONNECTION, CONTENT_TYPE};
 use oxhttp::model::{Body, HeaderValue, Method, Request, Response, StatusCode};
 use oxhttp::{ListeningServer, Server};
@@ -35,20 +37,28 @@ pub fn serve(broker: Broker, address: SocketAddr, log: fn(&str)) -> io::Result<L
 
 fn answer(broker: &Broker, request: &Request<Body>, body: Body, log: fn(&str)) -> Answer {
     let path = request.uri().path();
-    if ![CHALLENGES_PATH, RELEASES_PATH].contains(&path) {
-        let routes = format!("the routes are {CHALLENGES_PATH} and {RELEASES_PATH}");
-        return Err((StatusCode::NOT_FOUND, routes));
-    }
+    let limit = match path {
+        CHALLENGES_PATH | RELEASES_PATH => SecretRequest::MAX_SIZE,
+        DEPLOYMENTS_PATH => Held::MAX_SEALED_SIZE,
+        GRANTS_PATH => Application::MAX_SIZE,
+        _ => {
+            let routes = [CHALLENGES_PATH, RELEASES_PATH, DEPLOYMENTS_PATH, GRANTS_PATH].join(", ");
+            return Err((StatusCode::NOT_FOUND, format!("the routes are {routes}")));
+        }
+    };
     if request.method() != Method::POST {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "the method must be POST".into()));
     }
-    let body = read(body)?;
-    if path == CHALLENGES_PATH {
-        return Ok(broker.challenge().to_bytes());
-    }
-    match broker.release(&body) {
+    let body = read(body, limit as u64)?;
+    let answer = match path {
+        CHALLENGES_PATH => return Ok(broker.challenge().to_bytes()),
+        DEPLOYMENTS_PATH => broker.register(&body),
+        GRANTS_PATH => broker.grant(&body),
+        _ => broker.release(&body),
+    };
+    match answer {
         Ok(release) => {
-            log(&format!("released {}", release.summary));
+            log(&release.summary);
             Ok(release.sealed)
         }
         Err(refusal) => {
@@ -58,28 +68,28 @@ fn answer(broker: &Broker, request: &Request<Body>, body: Body, log: fn(&str)) -
     }
 }
 
-fn read(body: Body) -> Answer {
-    const LIMIT: u64 = SecretRequest::MAX_SIZE as u64;
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {LIMIT} bytes"));
-    if body.len().is_some_and(|len| len > LIMIT) {
+fn read(body: Body, limit: u64) -> Answer {
+    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {limit} bytes"));
+    if body.len().is_some_and(|len| len > limit) {
         return Err(too_large);
     }
     let mut bytes = Vec::new();
-    match body.take(LIMIT + 1).read_to_end(&mut bytes) {
-        Ok(len) if len as u64 > LIMIT => Err(too_large),
+    match body.take(limit + 1).read_to_end(&mut bytes) {
+        Ok(len) if len as u64 > limit => Err(too_large),
         Ok(_) => Ok(bytes),
         Err(error) => Err((StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))),
     }
 }
 
 fn told(refusal: Refusal) -> (StatusCode, String) {
-    let status = match refusal {
+    // The service's URL is the operator's business, and may hold a password.
+    let unfetched = (StatusCode::BAD_GATEWAY, "the broker cannot fetch AMD's certificates".into());
+    let status = match &refusal {
         Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
         Refusal::Challenge(ChallengeError::Busy) => StatusCode::SERVICE_UNAVAILABLE,
-        // The service's URL is the operator's business, and may hold a password.
-        Refusal::Report(Error::Fetch(_)) => {
-            return (StatusCode::BAD_GATEWAY, "the broker cannot fetch AMD's certificates".into());
-        }
+        Refusal::Storage(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        Refusal::Report(Error::Fetch(_)) => return unfetched,
+        Refusal::Monitor(_, why) if matches!(**why, Error::Fetch(_)) => return unfetched,
         _ => StatusCode::FORBIDDEN,
     };
     (status, refusal.to_string())

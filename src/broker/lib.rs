@@ -1,20 +1,28 @@
 //! A key server. It releases a secret only to a fresh report with an allowed launch digest, sealed
 //! to a key that the report binds. [`hushfire_protocol::trust::broker`] has the messages.
+//!
+//! It also keeps providers' `deployments`, and by those [grants](hushfire_protocol::trust::grant)
+//! monitors their snapshots and migrations.
 
 mod challenges;
+mod deployments;
 mod http;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
-use hushfire_client::{Root, rng};
+use hushfire_client::remote::Trust;
+use hushfire_client::rng;
 use hushfire_protocol::trust::broker::{BrokerKey, Challenge, SecretRequest};
-use hushfire_protocol::trust::{Realm, TrustError};
-use hushfire_sev::{Expected, LaunchDigest, Report, Tcb};
+use hushfire_protocol::trust::grant::{Application, Purpose};
+use hushfire_protocol::trust::{Realm, SignedDeployment, TrustError};
+use hushfire_sev::{Expected, LaunchDigest, Report};
 use zeroize::Zeroizing;
 
 pub use self::challenges::ChallengeError;
 use self::challenges::Challenges;
+pub use self::deployments::Deployments;
 pub use self::http::serve;
 
 /// A secret, and who may have it.
@@ -31,14 +39,14 @@ pub struct Secret {
 pub struct Settings {
     /// The key whose public half its guests pin.
     pub key: BrokerKey,
-    /// Whose reports it believes.
-    pub root: Root,
-    /// The oldest firmware that it accepts.
-    pub tcb_floor: Tcb,
+    /// Whose reports it believes, and on what firmware.
+    pub trust: Trust,
     /// How long a guest has to answer a challenge.
     pub challenge_lifetime: Duration,
     /// Its secrets, by name.
     pub secrets: BTreeMap<String, Secret>,
+    /// The deployments that name it.
+    pub deployments: Deployments,
 }
 
 /// The key is not of the root's realm. Anyone could get a real key's secrets by a simulated report.
@@ -63,15 +71,25 @@ pub enum Refusal {
     UnknownSecret(String),
     #[error("the launch digest {} may not have the secret {:?}", hex::encode(.0), .1)]
     Measurement(LaunchDigest, String),
+    #[error("the broker does not serve the provider {}", hex::encode(.0))]
+    UnknownProvider([u8; 32]),
+    #[error("the broker has no deployment {0:?} of this provider")]
+    UnknownDeployment(String),
+    #[error("the broker has a newer deployment of this name")]
+    Superseded,
+    #[error("the broker cannot use its directory of deployments: {0}")]
+    Storage(io::Error),
+    #[error("the {0} deployment does not accept this monitor: {1}")]
+    Monitor(&'static str, Box<hushfire_client::Error>),
     #[error(transparent)]
     Report(#[from] hushfire_client::Error),
 }
 
-/// A secret on its way to a guest.
+/// What the broker does for a request.
 pub struct Release {
     /// The answer.
     pub sealed: Vec<u8>,
-    /// What was released, and to whom.
+    /// What was done, and for whom.
     pub summary: String,
 }
 
@@ -84,7 +102,7 @@ pub struct Broker {
 impl Broker {
     /// A broker that honours no challenge from before now.
     pub fn new(settings: Settings) -> Result<Self, MixedRealms> {
-        let (key, reports) = (settings.key.id().realm, settings.root.realm());
+        let (key, reports) = (settings.key.id().realm, settings.trust.root.realm());
         if key != reports {
             return Err(MixedRealms { key, reports });
         }
@@ -96,9 +114,57 @@ impl Broker {
         self.challenges.issue(Instant::now())
     }
 
+    /// Takes a deployment from its provider.
+    pub fn register(&self, sealed: &[u8]) -> Result<Release, Refusal> {
+        let signed = self.settings.deployments.register(&self.settings.key, sealed)?.signed;
+        let [hash, file] = [*signed.hash(), signed.lineage()].map(hex::encode);
+        let summary = format!("took {:?} as {hash}, in the file {file}", signed.policy().name);
+        Ok(Release { sealed: Vec::new(), summary })
+    }
+
+    /// Answers an [`Application`].
+    pub fn grant(&self, application: &[u8]) -> Result<Release, Refusal> {
+        let Settings { key, trust: Trust { root, demands }, deployments, .. } = &self.settings;
+        let application = Application::parse(application)?;
+        let (its, purpose) =
+            (SignedDeployment::parse(&application.deployment)?, &application.purpose);
+        if its.policy().broker_for(purpose.procedure())? != key.id() {
+            return Err(Refusal::OtherBroker);
+        }
+        let current = deployments.current(key, &its)?;
+        current.signed.policy().broker_for(purpose.procedure())?;
+
+        let (mut monitors, mut policies) =
+            (vec![&application.monitor], vec![("current", &current.signed)]);
+        if let Purpose::Meet(peer) = purpose {
+            monitors.push(peer);
+            // Callers in sessions have pinned this one.
+            policies.extend((its.hash() != current.signed.hash()).then_some(("migrating", &its)));
+        }
+        for (which, policy) in policies {
+            let attest = |monitor: &&_| root.attest(monitor, policy, demands).map(drop);
+            monitors
+                .iter()
+                .try_for_each(attest)
+                .map_err(|why| Refusal::Monitor(which, why.into()))?;
+        }
+        let (name, report) = (&its.policy().name, application.monitor.evidence.report_hash());
+        let what = match purpose {
+            Purpose::Seal => "a new snapshot".into(),
+            Purpose::Open(id) => format!("snapshot {}", hex::encode(id)),
+            Purpose::Meet(peer) => {
+                format!("a migration with {}", hex::encode(peer.evidence.report_hash()))
+            }
+        };
+        Ok(Release {
+            sealed: key.grant(&application, &current, &mut rng())?,
+            summary: format!("granted monitor {} {what}, of {name:?}", hex::encode(report)),
+        })
+    }
+
     /// Answers a [`SecretRequest`].
     pub fn release(&self, request: &[u8]) -> Result<Release, Refusal> {
-        let Settings { key, root, tcb_floor, secrets, .. } = &self.settings;
+        let Settings { key, trust: Trust { root, demands }, secrets, .. } = &self.settings;
         let SecretRequest { claim, report } = SecretRequest::parse(request)?;
         let report = Report::parse(&report).map_err(hushfire_client::Error::from)?;
         if claim.broker != key.id() {
@@ -114,7 +180,7 @@ impl Broker {
 
         let expected = Expected {
             host_data: secret.host_data,
-            tcb_floor: *tcb_floor,
+            tcb_floor: demands.tcb_floor.into(),
             ..Expected::new(digest, claim.report_data())
         };
         let endorsement = root.verify(&report, &expected, SystemTime::now())?;
@@ -123,7 +189,11 @@ impl Broker {
         let signer = endorsement.map_or("the simulator".into(), |it| it.key().to_string());
         Ok(Release {
             sealed: key.release(&claim, &secret.bytes, &mut rng())?,
-            summary: format!("{:?} to {}, signed by {signer}", claim.name, hex::encode(digest)),
+            summary: format!(
+                "released {:?} to {}, signed by {signer}",
+                claim.name,
+                hex::encode(digest)
+            ),
         })
     }
 }

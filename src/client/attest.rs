@@ -10,9 +10,30 @@ use hushfire_sev::{Expected, LaunchDigest, LaunchPlan, LaunchSpec, Report};
 
 use crate::{Error, Root};
 
-/// The name of the release that this client embeds: the only one whose digest it can compute.
+/// The name of the release that this client embeds.
 pub(crate) static RELEASE: LazyLock<Digest> =
     LazyLock::new(|| trust::release_digest(VERIFIER, MONITOR));
+
+/// The images of another release.
+#[derive(Clone, Debug)]
+pub struct Release {
+    /// What deployments call it.
+    pub digest: Digest,
+    verifier: Vec<u8>,
+    monitor: Vec<u8>,
+}
+
+impl Release {
+    /// Without a boot verifier of its own, it has this release's.
+    pub fn new(monitor: Vec<u8>, verifier: Option<Vec<u8>>) -> Result<Self, Error> {
+        let verifier = verifier.unwrap_or_else(|| VERIFIER.into());
+        let spec = LaunchSpec::new(&verifier, &monitor, 1 << 30, hushfire_sev::c_bit(true));
+        if !LaunchPlan::new(&spec)?.is_monitor() {
+            return Err(Error::input("the kernel is not a monitor's bzImage"));
+        }
+        Ok(Self { digest: trust::release_digest(&verifier, &monitor), verifier, monitor })
+    }
+}
 
 /// Checks the evidence of a VM whose sizes are known.
 pub struct Verifier {
@@ -44,10 +65,12 @@ pub struct Demands {
     pub tcb_floor: TcbFloor,
     /// The launch digests of other releases' monitors that it accepts.
     pub other_digests: Vec<LaunchDigest>,
+    /// Other releases that it accepts, if the deployment lists them.
+    pub other_releases: Vec<Release>,
 }
 
 impl Root {
-    /// Checks that `claim` comes from this release's monitor, and that `deployment` accepts it.
+    /// Checks that `claim` comes from the monitor of a release that `deployment` accepts.
     pub fn attest(
         &self,
         claim: &Claim,
@@ -60,8 +83,19 @@ impl Root {
         policy.check_realm("root of trust", self.realm())?;
         let digest = match demands.other_digests.iter().find(|it| *it == report.digest()) {
             Some(digest) => *digest,
-            None if policy.releases.contains(&RELEASE) => self.launch_digest(claim)?,
-            None => return Err(Error::Release),
+            None => {
+                let others = demands
+                    .other_releases
+                    .iter()
+                    .map(|it| (&it.digest, &*it.verifier, &*it.monitor));
+                let known = [(&*RELEASE, VERIFIER, MONITOR)].into_iter().chain(others);
+                let listed = known.filter(|(release, ..)| policy.releases.contains(release));
+                let digests = listed
+                    .map(|(_, verifier, monitor)| self.launch_digest(claim, verifier, monitor));
+                let digests = digests.collect::<Result<Vec<_>, _>>()?;
+                let nearest = digests.iter().find(|it| *it == report.digest()).or(digests.first());
+                *nearest.ok_or(Error::Release)?
+            }
         };
         let expected = Expected {
             tcb_floor: policy.tcb_floor.stricter(demands.tcb_floor).into(),
@@ -72,9 +106,14 @@ impl Root {
         Ok(Monitor::assume_attested(evidence)?)
     }
 
-    fn launch_digest(&self, claim: &Claim) -> Result<LaunchDigest, Error> {
+    fn launch_digest(
+        &self,
+        claim: &Claim,
+        verifier: &[u8],
+        monitor: &[u8],
+    ) -> Result<LaunchDigest, Error> {
         let c_bit = hushfire_sev::c_bit(self.realm() == Realm::Simulated);
-        let spec = LaunchSpec::new(VERIFIER, MONITOR, u64::from(claim.memory_mib) << 20, c_bit);
+        let spec = LaunchSpec::new(verifier, monitor, u64::from(claim.memory_mib) << 20, c_bit);
         Ok(LaunchPlan::new(&LaunchSpec { vcpu_count: claim.vcpu_count, ..spec })?.digest())
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hushfire_protocol::trust::{
-    self, Handshake, Monitor, Payload, Pending, Phase, Reply, Request, SignedDeployment, TrustError,
+    self, Handshake, Monitor, Payload, Pending, PendingInSession, Phase, Reply, Request,
+    SignedDeployment, TrustError,
 };
 
-use crate::{Error, Message, Transport, rng, unix_nanos};
+use crate::{Error, Message, Transport, TransportError, rng, unix_nanos};
 
 /// Calls the functions of one pinned deployment in one attested monitor.
 #[derive(Clone, Debug)]
@@ -44,8 +45,8 @@ impl Caller {
         input: impl Into<Payload<'a>>,
     ) -> Result<Reply, Error> {
         let start = Instant::now();
-        let (sealed, pending) = self.seal(function, input)?;
-        self.finish(node, start, sealed, |answer| pending.open(answer, &self.monitor))
+        let (mut sealed, pending) = self.seal(function, input)?;
+        self.finish(node, start, &mut sealed, |answer| pending.open(answer, &self.monitor))
     }
 
     /// The first half of [`Caller::call`], for those who carry the message themselves.
@@ -67,7 +68,7 @@ impl Caller {
             Handshake::start(&self.deployment, function, &self.monitor, &mut rng())?;
         let welcome = node.exchange(Message::OpenSession(&hello))?;
         let keys = handshake.finish(&welcome, &self.monitor)?;
-        Ok(Session { caller: self.clone(), id: keys.id(), keys: Some(keys) })
+        Ok(Session { caller: self.clone(), id: keys.id(), keys: Some(keys), unsent: None })
     }
 
     /// Sends a call that was begun at `start`, and opens its answer.
@@ -75,12 +76,12 @@ impl Caller {
         &self,
         node: &mut impl Transport,
         start: Instant,
-        sealed: Vec<u8>,
+        sealed: &mut Vec<u8>,
         open: impl FnOnce(Vec<u8>) -> Result<Reply, TrustError>,
     ) -> Result<Reply, Error> {
         let sent = Instant::now();
-        let answer = node.exchange(Message::Call { sealed: &sealed, timeout: self.timeout })?;
-        drop(sealed);
+        let answer = node.exchange(Message::Call { sealed, timeout: self.timeout })?;
+        *sealed = Vec::new();
         let answered = Instant::now();
         let mut reply = open(answer)?;
         let profile = &mut reply.profile;
@@ -97,22 +98,52 @@ pub struct Session {
     id: trust::SessionId,
     /// `None` once it has ended.
     keys: Option<trust::Session>,
+    /// A call that a monitor did not run, because it had migrated.
+    unsent: Option<(Vec<u8>, PendingInSession)>,
 }
 
 impl Session {
     /// Makes the next call. An error ends the session, and so does a crash or an abort.
+    ///
+    /// The exception is [`TransportError::Moved`], after which [`Session::follow`] makes the call.
     pub fn call<'a>(
         &mut self,
         node: &mut impl Transport,
         input: impl Into<Payload<'a>>,
     ) -> Result<Reply, Error> {
         let (start, keys) = (Instant::now(), self.keys.take().ok_or(TrustError::UnknownSession)?);
-        let (sealed, pending) = keys.seal(&request(input), &mut rng())?;
-        self.caller.finish(node, start, sealed, |answer| {
+        self.send(node, start, keys.seal(&request(input), &mut rng())?)
+    }
+
+    /// Goes on in the monitor that this one has migrated to, which `caller` has attested.
+    ///
+    /// A call that was not run is sent there as it was sealed, so it still runs at most once.
+    pub fn follow(
+        &mut self,
+        node: &mut impl Transport,
+        caller: &Caller,
+    ) -> Result<Option<Reply>, Error> {
+        self.caller = caller.clone();
+        self.unsent.take().map(|call| self.send(node, Instant::now(), call)).transpose()
+    }
+
+    fn send(
+        &mut self,
+        node: &mut impl Transport,
+        start: Instant,
+        (mut sealed, pending): (Vec<u8>, PendingInSession),
+    ) -> Result<Reply, Error> {
+        let mut pending = Some(pending);
+        let result = self.caller.finish(node, start, &mut sealed, |answer| {
+            let pending = pending.take().expect("a call has one answer");
             let (reply, keys) = pending.open(answer, &self.caller.monitor)?;
             self.keys = keys;
             Ok(reply)
-        })
+        });
+        if let Err(Error::Transport(TransportError::Moved)) = result {
+            self.unsent = pending.map(|pending| (sealed, pending));
+        }
+        result
     }
 
     /// Asks the monitor to erase the session's key and state. It refuses if it already has.

@@ -26,7 +26,7 @@ pub struct Connection(UnixStream);
 
 struct Head {
     len: usize,
-    succeeded: bool,
+    status: u16,
     body_len: usize,
 }
 
@@ -81,7 +81,21 @@ impl Connection {
     }
 
     fn put_json(&mut self, target: &str, body: &Value) -> Result<(), TransportError> {
-        self.request("PUT", target, body.to_string().as_bytes()).map(drop)
+        self.request_json("PUT", target, body).map(drop)
+    }
+
+    /// As [`Connection::request`], for a route that speaks JSON. An empty answer is `null`.
+    pub fn request_json(
+        &mut self,
+        method: &str,
+        target: &str,
+        body: &Value,
+    ) -> Result<Value, TransportError> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        match &self.request(method, target, body.as_bytes())?[..] {
+            [] => Ok(Value::Null),
+            answer => serde_json::from_slice(answer).map_err(garbled),
+        }
     }
 
     /// Makes any request of the API, and gives the body of a successful answer.
@@ -127,6 +141,9 @@ impl Transport for Connection {
             Message::CloseSession(id) => {
                 self.request("DELETE", &format!("/monitor/sessions/{}", hex::encode(id)), &[])
             }
+            Message::Maintain { procedure, argument } => {
+                self.request("POST", &format!("/monitor/maintenance/{procedure}"), argument)
+            }
             Message::Call { sealed, timeout } => {
                 let target = format!("/monitor/calls?timeout_ms={}", timeout.as_millis());
                 self.request("POST", &target, sealed)
@@ -163,11 +180,14 @@ fn read_answer(stream: &mut impl Read) -> Result<Vec<u8>, TransportError> {
     let mut body = vec![0; head.body_len];
     body[..early.len()].copy_from_slice(early);
     stream.read_exact(&mut body[early.len()..])?;
-    if head.succeeded {
-        return Ok(body);
+    match head.status {
+        200..300 => Ok(body),
+        410 => Err(TransportError::Moved),
+        _ => {
+            let fault: Fault = serde_json::from_slice(&body).map_err(garbled)?;
+            Err(TransportError::Refused(fault.fault_message))
+        }
     }
-    let fault: Fault = serde_json::from_slice(&body).map_err(garbled)?;
-    Err(TransportError::Refused(fault.fault_message))
 }
 
 /// `None` if more bytes are needed.
@@ -186,7 +206,7 @@ fn parse_head(bytes: &[u8]) -> Result<Option<Head>, TransportError> {
     if body_len > MAX_MESSAGE_SIZE {
         return Err(garbled("its body is larger than any message"));
     }
-    Ok(Some(Head { len, succeeded: matches!(answer.code, Some(200..300)), body_len }))
+    Ok(Some(Head { len, status: answer.code.unwrap_or_default(), body_len }))
 }
 
 fn garbled(reason: impl ToString) -> TransportError {

@@ -29,6 +29,7 @@ mod files;
 mod function;
 mod http;
 mod key_service;
+pub mod log;
 mod process;
 mod provider;
 pub mod remote;
@@ -46,7 +47,7 @@ pub use hushfire_protocol::trust::{
     Status, StoreAccess, TcbFloor, TrustError,
 };
 
-pub use self::attest::{Demands, Verifier};
+pub use self::attest::{Demands, Release, Verifier};
 pub use self::caller::{Caller, Session};
 pub use self::error::Error;
 pub use self::function::{FunctionError, read_function};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{
     Deployment, Function, FunctionKey, Limits, Monitor, ProviderKey, Realm, SignedDeployment,
-    TcbFloor,
+    TcbFloor, Upkeep,
 };
 
 use crate::attest::RELEASE;
@@ -61,6 +61,7 @@ impl Provider {
             chains: Vec::new(),
             limits: Limits::default(),
             persistent: false,
+            upkeep: Upkeep::new(key.log_key()),
             releases: vec![*RELEASE],
             tcb_floor: TcbFloor::default(),
         };
@@ -104,6 +105,11 @@ impl Provider {
     /// The deployment and its key, for a `monitor` that was attested against that deployment.
     pub fn seal_deployment(&self, monitor: &Monitor) -> Result<Vec<u8>, Error> {
         Ok(self.deployment.seal(&self.function_key, monitor, &mut rng())?)
+    }
+
+    /// The same for the broker, if the deployment names one.
+    pub fn seal_for_broker(&self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.deployment.seal_for_broker(&self.function_key, &mut rng())?)
     }
 
     /// Each function, sealed for any monitor that holds the deployment.

@@ -41,6 +41,13 @@ pub enum Message<'a> {
     OpenSession(&'a [u8]),
     /// End this session.
     CloseSession(SessionId),
+    /// Run a maintenance procedure that needs no file and no other VMM.
+    Maintain {
+        /// Its name.
+        procedure: &'a str,
+        /// Its argument.
+        argument: &'a [u8],
+    },
     /// Run a call.
     Call {
         /// The sealed request.
@@ -62,6 +69,9 @@ pub enum TransportError {
     /// The node has replaced the monitor that the request is for, and has not run it.
     #[error("the node has replaced the monitor, whose sessions have ended with it")]
     Replaced,
+    /// The monitor has handed over to another, and has not run the request.
+    #[error("the monitor has migrated, and has not run the request")]
+    Moved,
     /// The answer breaks HTTP, or a limit.
     #[error("the host's answer is not understood: {0}")]
     Garbled(String),

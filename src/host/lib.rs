@@ -1,7 +1,8 @@
-//! What the client, the lab and the tasks all ask of the host's Linux.
+//! What several of our programs ask of the host's Linux.
 
 pub mod child;
 pub mod durable;
+pub mod post;
 pub mod testing;
 
 use std::fs::{self, File};

@@ -55,6 +55,13 @@ impl Deployments {
         Ok(Standing::new(&vm.claim, lock(&keeper.deployments).values().map(|it| &*it.deployment)))
     }
 
+    /// A provider's log, up to now if it has a VM.
+    pub fn log_of(&self, provider: &Digest, challenge: &str) -> Result<Vec<u8>, Error> {
+        let vm = lock(&self.keepers).get(provider).and_then(|keeper| keeper.running());
+        vm.iter().try_for_each(|vm| self.context.logs.collect(vm, challenge.as_bytes()))?;
+        self.context.logs.read(&hex::encode(provider))
+    }
+
     /// A deployment, and the VM that serves it.
     pub fn serving(&self, hash: &Digest) -> Result<(Arc<SignedDeployment>, Arc<Vm>), Error> {
         let (deployment, keeper) = self.find(hash)?;

@@ -18,6 +18,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::body::Charge;
 use crate::deployments::Deployments;
+use crate::logs::Logs;
 use crate::metrics::{self, Metrics};
 use crate::state::{State, if_present};
 use crate::vm::{MAX_TIMEOUT, Vm};
@@ -47,7 +48,8 @@ pub fn serve(settings: Settings, address: SocketAddr) -> Result<ListeningServer,
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_err(io::Error::from)?;
 
-    let context = Arc::new(Context { settings, state, store, metrics: Metrics::new() });
+    let logs = Logs::new(state.logs());
+    let context = Arc::new(Context { settings, state, store, logs, metrics: Metrics::new() });
     let node = Node { deployments: Deployments::restore(context)? };
     let server = Server::new(move |request| node.respond(request)).bind(address);
     let server =
@@ -124,6 +126,13 @@ impl Node {
                     .metrics
                     .render(&self.deployments.keepers(), self.context().store.used());
                 Ok(Some((metrics::CONTENT_TYPE, page.into())))
+            }
+            ("GET", ["providers", key, "log"]) => {
+                self.authorise(request)?;
+                let challenge =
+                    request.uri().query().map_or(Some(""), |it| it.strip_prefix("challenge="));
+                let challenge = challenge.ok_or(Error::invalid("the query takes `challenge`"))?;
+                Ok(Some((BYTES, self.deployments.log_of(&from_hex(key)?, challenge)?.into())))
             }
             (method @ ("PUT" | "DELETE"), path) | (method @ "GET", path @ ["zygotes", _]) => {
                 self.authorise(request).and_then(|()| self.manage(method, path, body))

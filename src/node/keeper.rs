@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use hushfire_client::{Message, SignedDeployment};
 use hushfire_protocol::Digest;
 
+use crate::chores::Chores;
 use crate::vm::{self, Process, Vm};
 use crate::{Context, Error, lock};
 
@@ -81,7 +82,7 @@ impl Keeper {
             match self.boot(context, name, boot) {
                 Ok((process, vm)) => {
                     log(&format!("runs as process {}", process.id()));
-                    if !watch(&vm, boot, context.settings.session_idle, inbox) {
+                    if !watch(context, &vm, boot, inbox) {
                         break;
                     }
                     self.publish(None);
@@ -133,15 +134,23 @@ impl Keeper {
     }
 }
 
-/// Ends idle sessions until the VM fails or is stopped. Says whether to replace it.
-fn watch(vm: &Vm, boot: u64, session_idle: Duration, inbox: &Receiver<Event>) -> bool {
+/// Does the chores until the VM fails or is stopped. Says whether to replace it.
+fn watch(context: &Context, vm: &Vm, boot: u64, inbox: &Receiver<Event>) -> bool {
+    let mut chores = Chores::new(context, vm);
+    let report = |done: Result<(), Error>| match done {
+        // If the VM has failed, an event says so.
+        Ok(()) | Err(Error::Unavailable(_)) => {}
+        Err(error) => (context.settings.log)(&format!("maintenance has failed: {error}")),
+    };
     loop {
-        match inbox.recv_timeout(session_idle) {
+        match inbox.recv_timeout(chores.period()) {
             Ok(Event::Failure(of)) if of == boot => return true,
             Ok(Event::Failure(_)) => {}
-            // If this fails, an event says so.
-            Err(RecvTimeoutError::Timeout) => drop(vm.control(Message::ExpireSessions)),
-            Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return false,
+            Err(RecvTimeoutError::Timeout) => report(chores.run()),
+            Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => {
+                report(context.logs.collect(vm, &[]));
+                return false;
+            }
         }
     }
 }

@@ -6,11 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod body;
+mod chores;
 mod deployments;
 mod error;
 mod gateway;
 mod http;
 mod keeper;
+mod logs;
 mod metrics;
 mod queue;
 mod state;
@@ -44,6 +46,8 @@ pub struct Settings {
     pub queue: usize,
     /// A session that is idle for this long, or at most twice as long, is ended.
     pub session_idle: Duration,
+    /// A VM that has had no request for this long gives its free memory back.
+    pub reclaim_idle: Duration,
     /// The most bytes that each provider's functions may store, and that uploads may.
     pub store_quota: u64,
     /// Whether functions may connect to addresses that are not public.
@@ -57,6 +61,7 @@ struct Context {
     settings: Settings,
     state: state::State,
     store: Arc<Store>,
+    logs: logs::Logs,
     metrics: metrics::Metrics,
 }
 

@@ -7,6 +7,7 @@
 //!                  key      its function key, sealed to this chip and release
 //!                  0, 1, …  its sealed functions
 //! store/OWNER/ID            a sealed file
+//! logs/PROVIDER             sealed logs, which are appended to
 //! jails/                    what the running VMs see
 //! ```
 
@@ -35,7 +36,7 @@ pub struct State {
 
 impl State {
     pub fn open(root: &Path) -> io::Result<Self> {
-        for name in ["zygotes", "deployments", "store", "jails"] {
+        for name in ["zygotes", "deployments", "store", "logs", "jails"] {
             DirBuilder::new().recursive(true).mode(0o700).create(root.join(name))?;
         }
         let (root, lock) = (root.canonicalize()?, File::open(root)?);
@@ -54,6 +55,10 @@ impl State {
 
     pub fn jails(&self) -> PathBuf {
         self.root.join("jails")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("logs")
     }
 
     pub fn store(&self) -> PathBuf {
@@ -81,12 +86,8 @@ impl State {
         if index.digest() != *digest {
             return Err(Error::invalid("the zygote image has another digest"));
         }
-        for (number, hash) in index.hashes.iter().enumerate() {
-            if Sha256::digest(pass_on(BLOCK_SIZE)?) != *hash {
-                return Err(Error::invalid(format!(
-                    "block {number} of the zygote image is damaged"
-                )));
-            }
+        for number in 0..index.hashes.len() {
+            index.check(number, &pass_on(BLOCK_SIZE)?).map_err(Error::invalid)?;
         }
         // Jailed VMMs read it through links of their own.
         file.as_file().set_permissions(Permissions::from_mode(0o444))?;

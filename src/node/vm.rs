@@ -6,8 +6,8 @@ use std::os::unix::fs::{PermissionsExt, lchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -49,7 +49,11 @@ pub struct Vm {
     pub claim: Claim,
     /// The hash of its report.
     pub report: Digest,
+    /// Its provider's key, in hex.
+    pub provider: String,
     pub callers: Queue<Connection>,
+    /// How many of theirs have ended.
+    pub requests: AtomicU64,
     /// Apart from the callers', so that a full queue holds up no change.
     control: Mutex<Connection>,
     root: PathBuf,
@@ -76,7 +80,8 @@ pub fn start(context: &Context, provider: &str, alarm: Alarm) -> Result<(Process
     control.exchange(Message::Gateway(GATEWAY.as_ref()))?;
     let evidence = Evidence::parse(&control.exchange(Message::Attest)?)?;
     let (report, claim) = (evidence.report_hash(), Claim { memory_mib, vcpu_count, evidence });
-    Ok((process, Vm { claim, report, callers, control: control.into(), root, alarm }))
+    let (provider, requests, control) = (provider.into(), AtomicU64::new(0), control.into());
+    Ok((process, Vm { claim, report, provider, callers, requests, control, root, alarm }))
 }
 
 /// A request for a monitor's route, though refused so early, frees one of the operators' few seats.
@@ -148,12 +153,24 @@ impl Drop for Process {
 impl Vm {
     /// Relays a caller's message, in its turn.
     pub fn relay(&self, message: Message) -> Result<Vec<u8>, Error> {
-        self.callers.with(|connection| self.exchange(connection, message))?
+        let answer = self.callers.with(|connection| self.exchange(connection, message))?;
+        self.requests.fetch_add(1, Relaxed);
+        answer
     }
 
     /// Sends one of the node's own.
     pub fn control(&self, message: Message) -> Result<Vec<u8>, Error> {
-        self.exchange(&mut lock(&self.control), message)
+        self.control_then(message, Ok)
+    }
+
+    /// The same, and `then` has the answer before the next is sent.
+    pub fn control_then<T>(
+        &self,
+        message: Message,
+        then: impl FnOnce(Vec<u8>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut control = lock(&self.control);
+        self.exchange(&mut control, message).and_then(then)
     }
 
     /// Starts the zygote in `image`, unless the monitor has it, and gives it a function.

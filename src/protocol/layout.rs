@@ -83,8 +83,10 @@ pub const MAILBOX_DATA: u64 = STAGING - crate::mailbox::CHUNK_SIZE as u64;
 /// Where the host leaves the parts that the manifest lists.
 pub const STAGING: u64 = WINDOW.start + LARGE_PAGE;
 
-/// The most vCPUs that the monitor runs on.
-pub const MAX_VCPUS: usize = 32;
+/// The most vCPUs that serve calls.
+pub const MAX_WORKERS: usize = 32;
+/// The most vCPUs that the monitor runs on. It has one beside its workers, for maintenance.
+pub const MAX_VCPUS: usize = MAX_WORKERS + 1;
 /// How far each vCPU's GHCB and mailbox lie beyond those of the vCPU before it.
 ///
 /// They reuse the staging area, which has served its purpose by then.

@@ -1,8 +1,8 @@
 //! Every format that guest and host share, defined once.
 //!
 //! In the order a VM meets them: [`layout`] and [`manifest`] to boot; [`ghcb`], [`cpuid`] and
-//! `guest_message` to speak SEV-SNP; [`mailbox`] and [`errand`] between host and monitor;
-//! [`trustlet`] between monitor and library OS.
+//! `guest_message` to speak SEV-SNP; [`mailbox`], [`errand`] and [`maintenance`] between host and
+//! monitor; [`trustlet`] between monitor and library OS.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ pub mod ghcb;
 pub mod guest_message;
 pub mod layout;
 pub mod mailbox;
+pub mod maintenance;
 pub mod manifest;
 pub mod stop;
 pub mod tree;

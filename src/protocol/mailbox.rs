@@ -7,7 +7,7 @@
 //! monitor                              host
 //! Reply (empty, once it has booted) →
 //!                                   ←  a request: operation, length, first chunk
-//! NeedChunk, NeedBlocks, Errand, Wait →
+//! NeedChunk, NeedBlocks, Errand, Wait, Turn →
 //!                                   ←  that chunk, those blocks, its answer, or nothing
 //! Reply, one for each chunk         →
 //!                                   ←  after the last chunk, the next request
@@ -61,6 +61,8 @@ pub enum Operation {
     Restore,
     /// Nothing → nothing. Ends the sessions that have been idle since the last such request.
     ExpireSessions,
+    /// A [maintenance procedure](crate::maintenance) and its argument → its result.
+    Maintain,
 }
 
 /// What the host leaves in the mailbox, at [`layout::INCOMING`](crate::layout::INCOMING).
@@ -69,9 +71,10 @@ pub enum Operation {
 pub struct Incoming {
     /// With a request, its [`Operation`].
     pub operation: u32,
-    /// Nonzero once the request is past its deadline. It only chooses the words of an abort.
+    /// Nonzero once the request is past its deadline. It chooses the words of an abort, and
+    /// cancels a maintenance procedure.
     pub expired: u32,
-    /// With a request, its whole length. After `NeedBlocks` or `Errand`, that of the answer.
+    /// With a request, its whole length. After `NeedBlocks`, `Errand` or `Turn`, the answer's.
     pub len: u64,
     /// With a request, the rate of the time-stamp counter in kHz.
     pub tsc_khz: u64,
@@ -93,6 +96,8 @@ pub enum Reason {
     Wait,
     /// The data is an [errand](crate::errand) of `len` bytes.
     Errand,
+    /// A procedure takes the [turn](crate::maintenance::Turn) in `offset`, with `len` bytes of data.
+    Turn,
 }
 
 /// What the monitor leaves in the mailbox, at [`layout::OUTGOING`](crate::layout::OUTGOING).

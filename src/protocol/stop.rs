@@ -32,7 +32,7 @@ pub enum Stop {
     Part(u8),
     /// Trusted code took a trap that it did not cause.
     Trap,
-    /// PVALIDATE failed, or found the page valid already.
+    /// PVALIDATE failed, or found the page in that state already.
     Validation,
     /// The host gave a wrong answer to a GHCB request.
     Ghcb,
@@ -90,7 +90,7 @@ impl fmt::Display for Stop {
             Self::Manifest => "the manifest does not match its measured hash",
             Self::Part(index) => return write!(f, "part {index} does not match its hash"),
             Self::Trap => "trusted code took a trap that it did not cause",
-            Self::Validation => "a page could not be validated, or was valid already",
+            Self::Validation => "a page could not be validated or rescinded, or was so already",
             Self::Ghcb => "the host gave a wrong answer to a GHCB request",
             Self::Attestation => "the AMD-SP gave no attestation report",
             Self::Randomness => "the processor gave no random numbers",

@@ -1,4 +1,4 @@
-//! The one PVALIDATE loop, shared by the verifier and the nucleus and known to the simulator.
+//! The two PVALIDATE loops of our guests, which the simulator knows.
 
 /// Assembly that validates the pages from RSI up to RDI, a range that must not be empty.
 ///
@@ -32,4 +32,29 @@ macro_rules! validate_loop {
 pub const LOOP_TAIL: [u8; 21] = [
     0x11, 0xc8, 0x75, 0x11, 0x3a, 0x06, 0x48, 0x81, 0xc6, 0x00, 0x10, 0x00, 0x00, 0x3a, 0x46, 0xff,
     0x48, 0x39, 0xfe, 0x72, 0xe4,
+];
+
+/// As [`validate_loop`], but it rescinds. A page that was not valid leaves EAX nonzero: the host
+/// may have put it in the place of one that still is.
+#[macro_export]
+macro_rules! rescind_loop {
+    () => {
+        "
+        xor ecx, ecx
+        xor edx, edx
+    8:  mov rax, rsi
+        pvalidate
+        adc eax, ecx
+        jnz 9f
+        add rsi, 4096
+        cmp rsi, rdi
+        jb 8b
+    9:
+        "
+    };
+}
+
+/// The machine code that follows PVALIDATE in [`rescind_loop`].
+pub const RESCIND_TAIL: [u8; 16] = [
+    0x11, 0xc8, 0x75, 0x0c, 0x48, 0x81, 0xc6, 0x00, 0x10, 0x00, 0x00, 0x48, 0x39, 0xfe, 0x72, 0xe9,
 ];

@@ -36,6 +36,9 @@ pub enum IndexError {
     /// There are not as many hashes as the header says.
     #[error("the zygote image's index is cut short or too long")]
     Length,
+    /// This block does not match its hash.
+    #[error("block {0} of the zygote image is damaged")]
+    Block(usize),
 }
 
 /// The first bytes of an image.
@@ -100,6 +103,12 @@ impl<'a> Index<'a> {
             return Err(IndexError::Length);
         }
         Ok(Self { header, hashes: bytes[size_of::<Header>()..].as_chunks().0 })
+    }
+
+    /// Checks the block with this number.
+    pub fn check(&self, number: usize, block: &[u8]) -> Result<(), IndexError> {
+        let is_whole = self.hashes.get(number).is_some_and(|hash| Sha256::digest(block) == *hash);
+        is_whole.then_some(()).ok_or(IndexError::Block(number))
     }
 
     /// The image's digest: the root of its tree of hashes.

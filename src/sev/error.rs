@@ -142,3 +142,8 @@ impl fmt::Display for Termination {
         }
     }
 }
+
+/// The same, for a system call that gives zero on success.
+pub(crate) fn check(call: &'static str, result: libc::c_int) -> Result<(), KvmError> {
+    if result == 0 { Ok(()) } else { Err(failed(call)(kvm_ioctls::Error::last())) }
+}

@@ -1,5 +1,6 @@
 //! Running a vCPU until the guest needs the host.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kvm_bindings::{KVMIO, kvm_interrupt};
@@ -8,9 +9,10 @@ use vmm_sys_util::ioctl::ioctl_with_ref;
 
 use crate::error::{KvmError, failed};
 use crate::hardware::Hardware;
+use crate::ram::is_ram;
 use crate::simulator::SimulatedCpu;
 use crate::vm::Common;
-use crate::{RunError, SharedWindow};
+use crate::{PAGE, RunError, SharedWindow};
 
 mod request {
     vmm_sys_util::ioctl_iow_nr!(KVM_INTERRUPT, super::KVMIO, 0x86, super::kvm_interrupt);
@@ -103,6 +105,18 @@ impl Vcpu {
             return Err(failed("KVM_INTERRUPT")(kvm_ioctls::Error::last()).into());
         }
         Ok(())
+    }
+
+    /// Frees the memory behind private pages whose validation the guest has rescinded.
+    pub fn discard(&self, pages: Range<u64>) -> Result<(), RunError> {
+        let is_whole = (pages.start | pages.end).is_multiple_of(PAGE) && !pages.is_empty();
+        if !is_whole || !is_ram(&self.common.ram, &pages) {
+            return Err(RunError::NotRam(pages.start));
+        }
+        match &self.backend {
+            Backend::Hardware(hardware) => Ok(hardware.discard(&pages)?),
+            Backend::Simulated(cpu) => cpu.discard(pages),
+        }
     }
 
     /// The rate of the guest's time-stamp counter.

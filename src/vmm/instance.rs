@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use hushfire_protocol::maintenance::{IMPORT, SNAPSHOT};
+use hushfire_sev::Vcpu;
 use hushfire_virtio::mmds::Store;
 use kvm_ioctls::Kvm;
 
@@ -10,9 +12,10 @@ use crate::confidential::{self, Launched};
 use crate::config::{self, VmConfig};
 use crate::devices::{BootTimer, standard_input};
 use crate::ending::{Ending, Outcome};
+use crate::monitor::maintenance::Maintenance;
 use crate::monitor::{self, SharedMonitor};
 use crate::plain::{self, PlainVm};
-use crate::snapshot::{self, CreateRequest, LoadRequest};
+use crate::snapshot::{self, CreateRequest, LoadRequest, Snapshot, sealed};
 use crate::virtio;
 
 /// Why an instance cannot do what it is asked.
@@ -67,6 +70,7 @@ pub struct Instance {
     ending: Arc<Ending>,
     has_boot_timer: bool,
     metadata: Arc<Store>,
+    maintenance: Arc<Maintenance>,
 }
 
 enum Running {
@@ -85,6 +89,7 @@ impl Instance {
             ending: Arc::default(),
             has_boot_timer: false,
             metadata: Arc::new(Store::new(crate::api::DEFAULT_JSON_LIMIT)),
+            maintenance: Arc::default(),
         }
     }
 
@@ -109,9 +114,7 @@ impl Instance {
         let ending = Arc::clone(&self.ending);
         let running = if config.snp().is_some() {
             match confidential::launch(&kvm, &config, boot_timer)? {
-                Launched::Monitor(vcpus) => {
-                    Running::Monitor(Box::new(SharedMonitor::boot(vcpus, ending)?))
-                }
+                Launched::Monitor(vcpus) => Running::Monitor(self.boot_monitor(vcpus)?),
                 Launched::Kernel(mut board, vcpus) => {
                     let devices =
                         virtio::Attached::new(&config.devices, &self.metadata, &mut board)?;
@@ -129,8 +132,15 @@ impl Instance {
         Ok(())
     }
 
-    /// Returns once no vCPU and no device runs.
+    fn boot_monitor(&self, vcpus: Vec<Vcpu>) -> Result<Box<SharedMonitor>, Error> {
+        Ok(SharedMonitor::boot(vcpus, self.maintenance.clone(), self.ending.clone())?.into())
+    }
+
+    /// Returns once no vCPU and no device runs. A monitor finishes the calls that it has.
     pub(crate) fn pause(&self) -> Result<(), Error> {
+        if let Ok(monitor) = self.monitor() {
+            return Ok(monitor.workers.set_paused(true)?);
+        }
         let (_config, (machine, devices)) = (self.lock_config(), self.machine_parts()?);
         machine.pause()?;
         devices.control.pause();
@@ -138,6 +148,9 @@ impl Instance {
     }
 
     pub(crate) fn resume(&self) -> Result<(), Error> {
+        if let Ok(monitor) = self.monitor() {
+            return Ok(monitor.workers.set_paused(false)?);
+        }
         let (_config, (machine, devices)) = (self.lock_config(), self.machine_parts()?);
         devices.control.resume();
         machine.resume();
@@ -148,24 +161,53 @@ impl Instance {
         let config = self.lock_config();
         match self.running.get().ok_or(Error::NotStarted)? {
             Running::Plain(vm) => Ok(snapshot::create(vm, &config, request)?),
-            _ => Err(snapshot::Error::Confidential.into()),
+            Running::Monitor(monitor) => {
+                let brokers = self.maintenance.settings().brokers.clone();
+                Ok(sealed::create(monitor, (&config, brokers), request)?)
+            }
+            Running::Kernel(..) => Err(snapshot::Error::Confidential.into()),
         }
     }
 
     /// Takes the place of configuring and starting the VM.
     pub(crate) fn load_snapshot(&self, request: &LoadRequest) -> Result<(), Error> {
         let mut config = self.config_mut()?;
-        if config.snp().is_some() {
-            return Err(snapshot::Error::Confidential.into());
-        } else if *config != VmConfig::default() {
-            return Err(snapshot::Error::Configured.into());
-        }
+        let own = (*config != VmConfig::default()).then(|| config.clone());
         let kvm = Kvm::new().map_err(Error::Kvm)?;
-        let boot_timer = self.has_boot_timer.then(BootTimer::start);
-        let vm;
-        (vm, *config) = snapshot::load(&kvm, request, boot_timer, &self.metadata, &self.ending)?;
-        self.running.get_or_init(|| Running::Plain(vm));
+        let running;
+        (running, *config) = match Snapshot::read(request)? {
+            Snapshot::Sealed(sealed) => self.load_sealed(&kvm, *sealed, own, request)?,
+            Snapshot::Plain(_) if config.snp().is_some() => Err(snapshot::Error::NotSealed)?,
+            Snapshot::Plain(_) if own.is_some() => Err(snapshot::Error::Configured)?,
+            Snapshot::Plain(states) => {
+                let boot_timer = self.has_boot_timer.then(BootTimer::start);
+                let (metadata, ending) = (&self.metadata, &self.ending);
+                let (vm, config) =
+                    snapshot::load(&kvm, (request, states), boot_timer, metadata, ending)?;
+                (Running::Plain(vm), config)
+            }
+        };
+        self.running.get_or_init(|| running);
         Ok(())
+    }
+
+    /// Launches a fresh monitor, as recorded unless the operator has given their `own` configuration.
+    fn load_sealed(
+        &self,
+        kvm: &Kvm,
+        mut sealed: sealed::Opened,
+        own: Option<VmConfig>,
+        request: &LoadRequest,
+    ) -> Result<(Running, VmConfig), Error> {
+        let config = own.unwrap_or(sealed.state.config);
+        let Launched::Monitor(vcpus) = confidential::launch(kvm, &config, None)? else {
+            return Err(Error::NoMonitor);
+        };
+        let monitor = self.boot_monitor(vcpus)?;
+        self.maintenance.default_to(sealed.state.brokers);
+        monitor.maintain((SNAPSHOT, IMPORT), Some(&mut sealed.stream))?;
+        monitor.workers.set_paused(!request.resume_vm)?;
+        Ok((Running::Monitor(monitor), config))
     }
 
     /// Waits until the guest resets, or gives the cause of any other end.
@@ -185,6 +227,10 @@ impl Instance {
         &self.metadata
     }
 
+    pub(crate) fn maintenance(&self) -> &Maintenance {
+        &self.maintenance
+    }
+
     pub(crate) fn ending(&self) -> &Ending {
         &self.ending
     }
@@ -197,6 +243,7 @@ impl Instance {
     pub(crate) fn state(&self) -> &'static str {
         match self.running.get() {
             Some(_) if self.machine().is_ok_and(Machine::is_paused) => "Paused",
+            Some(Running::Monitor(monitor)) if !monitor.workers.is_serving() => "Paused",
             Some(_) => "Running",
             None => "Not started",
         }

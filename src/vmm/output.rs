@@ -29,3 +29,9 @@ pub(crate) fn file_size_limit() -> u64 {
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
     limit.rlim_cur
 }
+
+/// Refuses to make a file of `len` bytes if writing it would bring SIGXFSZ.
+pub fn check_file_size(len: u64) -> io::Result<()> {
+    let is_allowed = len <= file_size_limit();
+    is_allowed.then_some(()).ok_or(io::Error::other("it would exceed the limit on a file's size"))
+}

@@ -8,11 +8,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use hushfire_broker::{Broker, Secret, Settings};
-use hushfire_client::{Realm, Root, rng};
+use hushfire_client::remote::Trust;
+use hushfire_client::{Demands, Realm, Root, TcbFloor, rng};
 use hushfire_protocol::guest_message::ReportRequest;
 use hushfire_protocol::trust::BrokerId;
 use hushfire_protocol::trust::broker::{BrokerKey, Challenge, Petition, SecretRequest};
-use hushfire_sev::{Report, Tcb};
+use hushfire_sev::Report;
 use serde_json::{Value, json};
 
 use crate::chains::assert_says;
@@ -153,8 +154,14 @@ fn a_real_broker_wants_amds_signature_and_the_floor() {
             Secret { bytes: SECRET.to_vec().into(), measurements: vec![DIGEST], host_data: None };
         let broker = Broker::new(Settings {
             key,
-            root: Root::Amd(pki::amd(&["vcek.pem", "clean.crl"]).into()),
-            tcb_floor: Tcb { snp, ..Tcb::default() },
+            trust: Trust {
+                root: Root::Amd(pki::amd(&["vcek.pem", "clean.crl"]).into()),
+                demands: Demands {
+                    tcb_floor: TcbFloor { snp, ..<_>::default() },
+                    ..<_>::default()
+                },
+            },
+            deployments: Default::default(),
             challenge_lifetime: Duration::from_secs(600),
             secrets: [("disk".into(), secret)].into(),
         });

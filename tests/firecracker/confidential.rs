@@ -59,12 +59,13 @@ fn a_kernel_has_its_console_and_reset_line_through_the_ghcb() {
 }
 
 #[test]
-fn a_snapshot_is_refused() {
+fn a_snapshot_of_an_empty_monitor_is_refused() {
     require_kvm!();
     let vmm = with_monitor().spawn(&[]);
     let mut client = vmm.connect();
     client.start(&confidential()).assert_done();
-    client.snapshot("Full", "s".as_ref()).assert_fault("not supported on a confidential");
+    client.snapshot("Full", "s".as_ref()).assert_fault("holds no deployment");
+    client.snapshot("Diff", "s".as_ref()).assert_fault("always `Full`");
 }
 
 #[test]

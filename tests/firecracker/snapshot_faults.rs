@@ -68,7 +68,7 @@ fn a_damaged_or_foreign_snapshot_is_refused_and_a_good_one_may_follow() {
     vm.client.put("/entropy", &json!({})).assert_done();
     vm.client.restore(&good, json!({})).assert_fault("is configured");
     vm.client.put("/sev-config", &json!({"snp": true, "simulate": true})).assert_done();
-    vm.client.restore(&good, json!({})).assert_fault("not supported on a confidential");
+    vm.client.restore(&good, json!({})).assert_fault("configured as confidential");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A host that a test can make hostile: it calls a hook at every exit.
 
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -7,8 +9,9 @@ use hushfire_client::{Message, Transport, TransportError};
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_protocol::layout::{OUTGOING, SIMULATED_C_BIT};
 use hushfire_protocol::mailbox::{DOORBELL, Operation, Outgoing};
+use hushfire_protocol::maintenance::Turn;
 use hushfire_sev::{ConfidentialVm, Exit, LaunchPlan, LaunchSpec, RunError, Settings, Vcpu};
-use hushfire_vmm::monitor::{MonitorVcpu, MonitorVm};
+use hushfire_vmm::monitor::{Attendant, MonitorVcpu, MonitorVm};
 use vm_memory::VolatileSlice;
 use zerocopy::TryFromBytes;
 
@@ -91,6 +94,10 @@ impl MonitorVcpu for Hooked {
     fn inject_interrupt(&mut self, vector: u8) -> Result<(), RunError> {
         self.vcpu.inject_interrupt(vector)
     }
+
+    fn discard(&self, pages: Range<u64>) -> Result<(), RunError> {
+        self.vcpu.discard(pages)
+    }
 }
 
 /// One vCPU of a booted monitor. This host never lets it tidy up between calls.
@@ -131,6 +138,15 @@ impl Host {
     }
 }
 
+/// Answers each turn of a procedure with nothing.
+struct Obliging;
+
+impl Attendant for Obliging {
+    fn serve(&mut self, _: Turn, _: VolatileSlice, _: VolatileSlice) -> io::Result<usize> {
+        Ok(0)
+    }
+}
+
 impl Transport for Host {
     fn exchange(&mut self, message: Message) -> Result<Vec<u8>, TransportError> {
         let mut request = |operation, bytes: &[u8]| self.monitor.request(operation, bytes, TIMEOUT);
@@ -147,6 +163,9 @@ impl Transport for Host {
             Message::Call { sealed, .. } => {
                 self.calls.iter().for_each(|calls| calls.send(sealed.into()).unwrap());
                 request(Operation::Call, sealed)
+            }
+            Message::Maintain { procedure, argument } => {
+                self.monitor.maintain(procedure, argument, &mut Obliging)
             }
             Message::LoadZygote { path, timeout } => {
                 self.monitor.load_zygote(path, timeout).map(|()| Vec::new())

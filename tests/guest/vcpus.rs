@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use hushfire_client::{Caller, Realm, Transport, Verifier};
+use hushfire_client::{Caller, Message, Realm, Transport, Verifier};
 use hushfire_protocol::mailbox::Operation;
 use hushfire_sev::{Exit, LaunchSpec};
 
@@ -22,6 +22,19 @@ fn deploy(source: &str) -> (Vec<Host>, Caller) {
     hosts[2].load_zygote(&zygote().path).unwrap();
     provider.deploy(&mut hosts[0], &monitor).unwrap();
     (hosts, Caller::new(provider.deployment().clone(), monitor).with_timeout(TIMEOUT))
+}
+
+/// Stops its next function. The first end says when it has, and the second lets it go on.
+fn starve(host: &mut Host) -> (mpsc::Receiver<()>, mpsc::Sender<()>) {
+    let ((stopped, has_stopped), (go_on, may_go_on)) = (mpsc::channel(), mpsc::channel());
+    host.hook(move |_, moment| {
+        if let Moment::InFunction = moment {
+            stopped.send(()).unwrap();
+            may_go_on.recv().unwrap()
+        }
+    });
+    host.stop_in_function();
+    (has_stopped, go_on)
 }
 
 #[test]
@@ -68,14 +81,7 @@ fn a_starved_vcpu_holds_up_no_other_and_its_call_is_not_run_twice() {
     }
 
     let (mut starved, mut other) = (hosts.remove(0), hosts.remove(0));
-    let ((stopped, has_stopped), (go_on, may_go_on)) = (mpsc::channel(), mpsc::channel());
-    starved.hook(move |_, moment| {
-        if let Moment::InFunction = moment {
-            stopped.send(()).unwrap();
-            may_go_on.recv().unwrap()
-        }
-    });
-    starved.stop_in_function();
+    let (has_stopped, go_on) = starve(&mut starved);
     let (recorded, replay) = mpsc::channel();
     starved.record_calls(recorded);
     thread::scope(|scope| {
@@ -86,5 +92,25 @@ fn a_starved_vcpu_holds_up_no_other_and_its_call_is_not_run_twice() {
         assert!(replayed.unwrap_err().to_string().contains("no such session"));
         go_on.send(()).unwrap();
         assert_eq!(text(slow.join().unwrap().output()), "[0,0,0,1]");
+    });
+}
+
+#[test]
+fn memory_comes_back_as_zeros_whatever_the_host_puts_there_while_a_vcpu_is_starved() {
+    let (mut hosts, caller) = deploy(
+        "def handler(mib): return bytearray(mib << 20).count(0) + len(b'x' * (mib << 20)) >> 20",
+    );
+    let (mut starved, mut other) = (hosts.remove(0), hosts.remove(0));
+    assert_eq!(text(caller.call(&mut other, FUNCTION, "30").unwrap().output()), "60");
+    let (has_stopped, go_on) = starve(&mut starved);
+    thread::scope(|scope| {
+        let slow = scope.spawn(|| caller.call(&mut starved, FUNCTION, "9").unwrap());
+        has_stopped.recv().unwrap();
+        let reclaim = Message::Maintain { procedure: "reclaim", argument: &[] };
+        hosts.last_mut().unwrap().exchange(reclaim).unwrap();
+        let before = other.vm.counters().pages_validated;
+        go_on.send(()).unwrap();
+        assert_eq!(text(slow.join().unwrap().output()), "18");
+        assert!(other.vm.counters().pages_validated > before + 1024);
     });
 }

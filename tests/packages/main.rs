@@ -5,18 +5,17 @@ mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use common::{Deployed, boot, hushfire, succeeds, text};
 use hushfire_client::Status;
 use hushfire_client::zygote::{self, Source, Spec, Zygote};
+use hushfire_host::testing::lay_out_embedding_example;
 use serde_json::{Value, json};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const MODEL: &str = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main";
 
 static ZYGOTE: LazyLock<Zygote> = LazyLock::new(|| {
     let source = Source::Requirements(Path::new(ROOT).join("tests/packages/requirements.txt"));
@@ -39,25 +38,10 @@ fn calls_share_the_numbers_of_seeded_generators_only() {
     Deployed::with_zygote(boot(), include_str!("generators.py"), &ZYGOTE).check_generators();
 }
 
-fn downloaded(file: &str) -> PathBuf {
-    let path = hushfire_host::cache_directory().unwrap().join("all-MiniLM-L6-v2").join(file);
-    if !path.exists() {
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let partial = tempfile::NamedTempFile::new_in(path.parent().unwrap()).unwrap();
-        let url = format!("{MODEL}/{file}");
-        succeeds(Command::new("curl").args(["-sSfL", &url, "-o"]).arg(partial.path()));
-        partial.persist(&path).unwrap();
-    }
-    path
-}
-
 #[test]
 fn the_example_embeds_text_with_onnxruntime() {
     let folder = tempfile::tempdir().unwrap();
-    let source = Path::new(ROOT).join("examples/embed/function.py");
-    for file in [source, downloaded("onnx/model.onnx"), downloaded("tokenizer.json")] {
-        symlink(&file, folder.path().join(file.file_name().unwrap())).unwrap();
-    }
+    lay_out_embedding_example(&Path::new(ROOT).join("examples/embed"), folder.path()).unwrap();
     let texts = ["The patient has a fever.", "Her temperature is high.", "Stocks fell on Monday."];
     let mut run = hushfire(["run", "--simulate", "--timeout", "300", "--input"]);
     run.arg(json!({ "texts": texts }).to_string()).arg(folder.path());

@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::figure::Figure;
-pub use self::plot::draw;
+pub use self::plot::{draw, draw_curves};
 
 /// Runs every experiment with this many boots for each of its points.
 pub fn run(directory: &Path, boots: usize) -> Result<()> {

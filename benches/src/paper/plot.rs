@@ -7,34 +7,59 @@ use plotters::prelude::*;
 
 use super::figure::Figure;
 
+const HEIGHT: u32 = 450;
 const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
+/// A line's name, and its points.
+type Curve<'a> = (&'a str, Vec<(f64, f64)>);
+
 pub fn draw(figure: &Figure, path: &Path) -> Result<()> {
-    let height = 450.max(20 * figure.rows.len() as u32);
-    let page = SVGBackend::new(path, (900, height)).into_drawing_area();
-    page.fill(&WHITE)?;
-    let mut builder = ChartBuilder::on(&page);
-    builder.caption(figure.caption(), ("sans-serif", 18)).margin(16).x_label_area_size(40);
     let numbers: Result<Vec<f64>, _> = figure.rows.iter().map(|row| row.name.parse()).collect();
-    match numbers {
-        Ok(numbers) => lines(&mut builder, figure, &numbers)?,
-        Err(_) => bars(&mut builder, figure)?,
-    }
-    Ok(page.present()?)
+    let Ok(numbers) = numbers else {
+        let height = HEIGHT.max(20 * figure.rows.len() as u32);
+        return on_page((&figure.caption(), height), path, |builder| bars(builder, figure));
+    };
+    let curve = |(index, name): (usize, &&'static str)| {
+        (*name, numbers.iter().zip(&figure.rows).map(|(&x, row)| (x, row.values[index])).collect())
+    };
+    let curves: Vec<_> = figure.columns.iter().enumerate().map(curve).collect();
+    draw_curves(&figure.caption(), [figure.variable, figure.unit], &curves, path)
 }
 
-fn lines(builder: &mut ChartBuilder<SVGBackend>, figure: &Figure, numbers: &[f64]) -> Result<()> {
-    let values = figure.rows.iter().flat_map(|row| row.values.iter().copied());
-    let (x, y) = (extent(numbers.iter().copied()), extent(values));
-    let mut chart = builder.y_label_area_size(70).build_cartesian_2d(x, y)?;
-    chart.configure_mesh().max_light_lines(0).x_desc(figure.variable).y_desc(figure.unit).draw()?;
-    for (index, (column, colour)) in figure.columns.iter().zip(COLOURS).enumerate() {
-        let points = numbers.iter().zip(&figure.rows).map(|(&x, row)| (x, row.values[index]));
-        let line = LineSeries::new(points, colour.stroke_width(2));
-        chart.draw_series(line)?.label(*column).legend(move |at| swatch(at, colour));
-    }
-    Ok(chart.configure_series_labels().position(SeriesLabelPosition::LowerRight).draw()?)
+pub fn draw_curves(
+    caption: &str,
+    [x_name, y_name]: [&str; 2],
+    curves: &[Curve],
+    path: &Path,
+) -> Result<()> {
+    on_page((caption, HEIGHT), path, |builder| {
+        let points = || curves.iter().flat_map(|curve| &curve.1);
+        let (x, y) = (extent(points().map(|it| it.0)), extent(points().map(|it| it.1)));
+        let mut chart = builder.y_label_area_size(70).build_cartesian_2d(x, y)?;
+        chart.configure_mesh().max_light_lines(0).x_desc(x_name).y_desc(y_name).draw()?;
+        for ((name, points), colour) in curves.iter().zip(COLOURS) {
+            let line = LineSeries::new(points.clone(), colour.stroke_width(2));
+            chart.draw_series(line)?.label(*name).legend(move |at| swatch(at, colour));
+        }
+        Ok(chart.configure_series_labels().position(SeriesLabelPosition::LowerRight).draw()?)
+    })
+}
+
+fn on_page(
+    (caption, height): (&str, u32),
+    path: &Path,
+    draw: impl FnOnce(&mut ChartBuilder<SVGBackend>) -> Result<()>,
+) -> Result<()> {
+    let page = SVGBackend::new(path, (900, height)).into_drawing_area();
+    page.fill(&WHITE)?;
+    draw(
+        ChartBuilder::on(&page)
+            .caption(caption, ("sans-serif", 18))
+            .margin(16)
+            .x_label_area_size(40),
+    )?;
+    Ok(page.present()?)
 }
 
 fn bars(builder: &mut ChartBuilder<SVGBackend>, figure: &Figure) -> Result<()> {

@@ -1,20 +1,11 @@
 //! HTTP to the broker, over TCP or vsock. Whatever answers is taken to be the host.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::str::FromStr;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use hushfire_protocol::trust::broker::MAX_SECRET_SIZE;
+use hushfire_host::post::{self, TIMEOUT};
 use socket2::{SockAddr, Socket, Type};
-
-/// Long enough for a broker that has to ask AMD for a certificate and a revocation list.
-const TIMEOUT: Duration = Duration::from_secs(90);
-const MAX_ANSWER_SIZE: usize = MAX_SECRET_SIZE + 8192;
-const MAX_HEADERS: usize = 32;
-/// How much of a refusal is shown.
-const MAX_REASON_SIZE: usize = 512;
 
 /// Where a broker is. It has no name, since an initrd has no resolver.
 #[derive(Debug)]
@@ -38,42 +29,18 @@ impl FromStr for Address {
 
 impl Address {
     /// The body of a successful answer.
-    pub fn post(&self, path: &str, body: &[u8]) -> Result<Vec<u8>> {
-        body_of(&self.exchange(path, body).context("cannot reach the broker")?)
-    }
-
-    fn exchange(&self, path: &str, body: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn post(&self, path: &str, body: &[u8]) -> io::Result<Vec<u8>> {
         let (address, host) = match *self {
             Self::Tcp(address) => (address.into(), address.to_string()),
             Self::Vsock(port) => (SockAddr::vsock(libc::VMADDR_CID_HOST, port), "broker".into()),
         };
-        let mut socket = Socket::new(address.domain(), Type::STREAM, None)?;
-        socket.set_read_timeout(Some(TIMEOUT))?;
-        socket.set_write_timeout(Some(TIMEOUT))?;
-        socket.connect(&address)?;
-
-        // In HTTP/1.0 an answer is never chunked, and ends with its connection.
-        let len = body.len();
-        let head = format!("POST {path} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {len}\r\n\r\n");
-        socket.write_all(&[head.as_bytes(), body].concat())?;
-        let mut answer = Vec::new();
-        socket.take(MAX_ANSWER_SIZE as u64 + 1).read_to_end(&mut answer)?;
-        Ok(answer)
+        post::post(connect(&address).map_err(post::unreachable)?, (&host, path), body)
     }
 }
 
-fn body_of(answer: &[u8]) -> Result<Vec<u8>> {
-    ensure!(!answer.is_empty(), "the broker closed the connection without an answer");
-    ensure!(answer.len() <= MAX_ANSWER_SIZE, "the broker's answer is too large");
-    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut head = httparse::Response::new(&mut headers);
-    let Ok(httparse::Status::Complete(head_len)) = head.parse(answer) else {
-        bail!("the broker's answer is not HTTP");
-    };
-    let body = &answer[head_len..];
-    if head.code != Some(200) {
-        let reason = String::from_utf8_lossy(&body[..body.len().min(MAX_REASON_SIZE)]);
-        bail!("the broker refused: {}", reason.trim().replace(char::is_control, " "));
-    }
-    Ok(body.to_vec())
+fn connect(address: &SockAddr) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
+    socket.connect(address).map(|()| socket)
 }

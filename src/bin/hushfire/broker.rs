@@ -10,10 +10,11 @@ use hushfire_protocol::trust::broker::BrokerKey;
 
 use crate::broker_config::{self, read_key};
 use crate::failure::Failure;
+use crate::maintenance::ReleaseArgs;
 use crate::terminal;
 use crate::trust::TrustArgs;
 
-/// Release secrets to attested guests
+/// Release secrets to attested guests, and grant monitors their snapshots and migrations
 #[derive(Subcommand)]
 pub enum Broker {
     Key(Key),
@@ -30,7 +31,7 @@ pub struct Key {
     simulate: bool,
 }
 
-/// Serve the secrets that a configuration lists
+/// Serve the secrets and the providers that a configuration lists
 #[derive(Args)]
 pub struct Serve {
     /// The configuration, in JSON
@@ -40,6 +41,8 @@ pub struct Serve {
     listen: SocketAddr,
     #[command(flatten)]
     trust: TrustArgs,
+    #[command(flatten)]
+    releases: ReleaseArgs,
 }
 
 impl Broker {
@@ -69,14 +72,15 @@ impl Key {
 
 impl Serve {
     fn execute(self) -> Result<(), Failure> {
-        let Self { config, listen, trust } = self;
+        let Self { config, listen, trust, releases } = self;
         if !trust.simulate && !trust.has_certificates() {
             return Err(Failure::usage("no report could pass: give --cert or --fetch-cert"));
         }
         if listen.port() == 0 {
             return Err(Failure::usage("guests have to know the port, so it cannot be 0"));
         }
-        let settings = broker_config::read(&config, &trust)?;
+        trust.required_floor()?;
+        let settings = broker_config::read(&config, releases.trust(&trust)?)?;
         let id = settings.key.id();
         let broker = hushfire_broker::Broker::new(settings).map_err(Failure::usage)?;
         let server = hushfire_broker::serve(broker, listen, |event| terminal::note(event))

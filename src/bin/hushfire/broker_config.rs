@@ -1,16 +1,18 @@
 //! The broker's configuration file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hushfire_broker::{Secret, Settings};
+use hushfire_broker::{Deployments, Secret, Settings};
+use hushfire_client::remote::Trust;
 use hushfire_protocol::trust::broker::{BrokerKey, MAX_NAME_SIZE, MAX_SECRET_SIZE};
 use hushfire_vmm::input::{self, Input};
 use serde::Deserialize;
 
 use crate::failure::Failure;
-use crate::trust::{TrustArgs, hex_bytes};
+use crate::trust::hex_bytes;
 
 const VERSION: u32 = 1;
 const DEFAULT_CHALLENGE_SECONDS: u64 = 60;
@@ -30,7 +32,11 @@ struct Config {
     _version: u32,
     key_path: PathBuf,
     challenge_seconds: Option<u64>,
+    #[serde(default)]
     secrets: Vec<Entry>,
+    #[serde(default)]
+    providers: Vec<String>,
+    deployments_path: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -43,7 +49,7 @@ struct Entry {
 }
 
 /// Reads the file at `path`, and those that it names.
-pub fn read(path: &Path, trust: &TrustArgs) -> Result<Settings, Failure> {
+pub fn read(path: &Path, trust: Trust) -> Result<Settings, Failure> {
     let file = Input::new("broker's configuration", path);
     let bytes = file.read_small()?;
     let Versioned { version } = input::json(&bytes).map_err(|error| file.invalid(error))?;
@@ -67,10 +73,18 @@ pub fn read(path: &Path, trust: &TrustArgs) -> Result<Settings, Failure> {
             return Err(invalid("it is listed twice".into()).into());
         }
     }
+    let providers: Result<BTreeSet<_>, _> =
+        config.providers.iter().map(|it| hex_bytes(it)).collect();
+    let providers =
+        providers.map_err(|why| file.invalid(format_args!("a provider's key is wrong: {why}")))?;
+    let kept = directory.join(config.deployments_path.unwrap_or_else(|| "deployments".into()));
+    if !providers.is_empty() {
+        fs::create_dir_all(&kept).map_err(Failure::writing(&kept))?;
+    }
     Ok(Settings {
         key: read_key(&directory.join(config.key_path))?,
-        root: trust.root()?,
-        tcb_floor: trust.required_floor()?.into(),
+        trust,
+        deployments: Deployments::new(kept, providers),
         challenge_lifetime: Duration::from_secs(seconds),
         secrets,
     })

@@ -9,6 +9,7 @@ use hushfire_client::zygote::Choice;
 use hushfire_vmm::input::{self, Input};
 
 use crate::failure::Failure;
+use crate::maintenance::{MaintenanceArgs, ReleaseArgs};
 use crate::nodes::ManagedNodeArgs;
 use crate::trust::TrustArgs;
 use crate::zygote::{ZygoteArgs, cached_progress};
@@ -43,14 +44,19 @@ pub struct Deploy {
     image: ZygoteArgs,
     #[command(flatten)]
     trust: TrustArgs,
+    #[command(flatten)]
+    releases: ReleaseArgs,
+    #[command(flatten)]
+    maintenance: MaintenanceArgs,
 }
 
 impl Deploy {
     pub fn execute(self) -> Result<(), Failure> {
         let ((manifest, base), key) = (self.manifest()?, key::read(&self.key)?);
-        let manifest = manifest.amended(self.name.clone(), self.persistent);
+        let mut manifest = manifest.amended(self.name.clone(), self.persistent);
+        manifest.maintenance = self.maintenance.over(manifest.maintenance);
         self.trust.required_floor()?;
-        let (trust, nodes) = (self.trust.trust()?, self.nodes.nodes()?);
+        let (trust, nodes) = (self.releases.trust(&self.trust)?, self.nodes.nodes()?);
         let (what, who) = ((&manifest, base), (&key, &trust));
         let deployed = remote::deploy(what, who, &nodes, self.keep_previous, cached_progress())?;
         for old in deployed.withdrawn {

@@ -12,10 +12,15 @@ use crate::failure::Failure;
 pub struct Image {
     /// Where to write it
     file: PathBuf,
+    /// Where to write the boot verifier too
+    #[arg(long, value_name = "FILE")]
+    verifier: Option<PathBuf>,
 }
 
 impl Image {
     pub fn execute(self) -> Result<(), Failure> {
-        fs::write(&self.file, hushfire_images::MONITOR).map_err(Failure::writing(&self.file))
+        let write = |path: &PathBuf, image| fs::write(path, image).map_err(Failure::writing(path));
+        write(&self.file, hushfire_images::MONITOR)?;
+        self.verifier.iter().try_for_each(|path| write(path, hushfire_images::VERIFIER))
     }
 }

@@ -10,6 +10,7 @@ use hushfire_protocol::Digest;
 
 use crate::event::{self, EventArgs};
 use crate::failure::Failure;
+use crate::maintenance::ReleaseArgs;
 use crate::nodes::NodeArgs;
 use crate::terminal;
 use crate::trace::TraceArgs;
@@ -37,6 +38,8 @@ pub struct Invoke {
     trace: TraceArgs,
     #[command(flatten)]
     trust: TrustArgs,
+    #[command(flatten)]
+    releases: ReleaseArgs,
 }
 
 impl Invoke {
@@ -48,7 +51,7 @@ impl Invoke {
             )));
         }
         let mut trace = self.trace.start();
-        let (event, trust) = (self.event.read()?, self.trust.trust()?);
+        let (event, trust) = (self.event.read()?, self.releases.trust(&self.trust)?);
         trace.step("read the input");
         let remote = Remote::find(&self.deployment, self.nodes.nodes()?, trust.into())?;
         trace.step("got the deployment, and checked the attestation report");

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
+use hushfire_client::remote::{MaintenanceSpec, Trust};
 use hushfire_client::{
-    Caller, Error, Evidence, Function, Provider, Reach, TcbFloor, Verifier, read_function,
+    Caller, Claim, Error, Evidence, Function, Provider, ProviderKey, Reach, SignedDeployment,
+    read_function, rng,
 };
 use hushfire_protocol::Digest;
 
@@ -35,8 +37,14 @@ pub struct JobArgs {
 /// A job whose files have been read and checked. Nothing has been sent or started.
 pub struct Job {
     function: Function,
-    verifier: Verifier,
-    tcb_floor: TcbFloor,
+    sizes: (u32, u8),
+    pub trust: Trust,
+    /// New and never stored, unless the user has given one.
+    pub key: ProviderKey,
+    pub name: String,
+    pub maintenance: MaintenanceSpec,
+    /// The deployment to use again, if nothing has changed.
+    pub earlier: Option<SignedDeployment>,
 }
 
 /// The messages that deploy a job, in the order to send them, and who may then call it.
@@ -49,20 +57,28 @@ pub struct Sealed {
 impl JobArgs {
     pub fn read(&self, vcpu_count: u8) -> Result<(Job, Event), Failure> {
         let function = read_function(NAME, &self.file).map_err(Failure::usage)?;
-        let event = self.event.read()?;
-        let verifier = Verifier { memory_mib: self.memory, vcpu_count, root: self.trust.root()? };
-        Ok((Job { function, verifier, tcb_floor: self.trust.required_floor()? }, event))
+        let (event, trust) = (self.event.read()?, self.trust.trust()?);
+        self.trust.required_floor()?;
+        let key = ProviderKey::generate(trust.root.realm(), &mut rng());
+        let (sizes, (maintenance, earlier)) = ((self.memory, vcpu_count), Default::default());
+        Ok((Job { function, sizes, trust, key, name: NAME.into(), maintenance, earlier }, event))
     }
 }
 
 impl Job {
     /// Checks `evidence`, and only then seals the job, as its provider.
     pub fn seal(self, evidence: &Evidence, zygote: Digest, reach: Reach) -> Result<Sealed, Error> {
-        let (realm, functions) = (self.verifier.root.realm(), vec![(self.function, zygote)]);
-        let provider = Provider::with_policy(NAME, realm, functions, |policy| {
-            (policy.tcb_floor, policy.functions[0].reach) = (self.tcb_floor, reach);
-        })?;
-        let monitor = self.verifier.attest(evidence, provider.deployment())?;
+        let Self { function, sizes: (memory_mib, vcpu_count), trust, key, .. } = self;
+        let allow_maintenance = self.maintenance.amendment(&trust.demands)?;
+        let provider = Provider::with_key(&key, &self.name, vec![(function, zygote)], |policy| {
+            (policy.tcb_floor, policy.functions[0].reach) = (trust.demands.tcb_floor, reach);
+            allow_maintenance(policy);
+        });
+        let provider = provider.map_err(|why| Error::Input(why.to_string()))?;
+        let provider = provider.following(&key, self.earlier.as_slice())?;
+        let claim = Claim { memory_mib, vcpu_count, evidence: evidence.clone() };
+        let monitor = trust.root.attest(&claim, provider.deployment(), &trust.demands)?;
+        self.maintenance.register(&provider)?;
         let function = provider.seal_functions().next().expect("the provider has our function")?;
         let deployment = provider.seal_deployment(&monitor)?;
         Ok(Sealed {

@@ -12,6 +12,8 @@ mod in_lab;
 mod invoke;
 mod job;
 mod key;
+mod log;
+mod maintenance;
 mod measure;
 mod nodes;
 mod open;
@@ -48,6 +50,7 @@ enum Command {
     Deploy(deploy::Deploy),
     Invoke(invoke::Invoke),
     VerifyReceipt(verify_receipt::VerifyReceipt),
+    Log(log::Log),
     Withdraw(withdraw::Withdraw),
     #[command(subcommand)]
     Store(store::StoreCommand),
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Command::Deploy(command) => command.execute(),
         Command::Invoke(command) => command.execute(),
         Command::VerifyReceipt(command) => command.execute(),
+        Command::Log(command) => command.execute(),
         Command::Withdraw(command) => command.execute(),
         Command::Store(command) => command.execute(),
         Command::Hash(command) => command.execute(),

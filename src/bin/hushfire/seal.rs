@@ -4,13 +4,17 @@ use std::fs;
 use std::path::PathBuf;
 
 use clap::Args;
-use hushfire_client::{Evidence, Reach, zygote_request};
+use hushfire_client::remote::MaintenanceSpec;
+use hushfire_client::{Evidence, Reach, SignedDeployment, zygote_request};
 use hushfire_host::durable;
 use hushfire_vmm::input::Input;
 
 use crate::failure::Failure;
 use crate::job::{JobArgs, NAME};
-use crate::terminal;
+use crate::maintenance::{MaintenanceArgs, ReleaseArgs};
+use crate::{key, terminal};
+
+const DEPLOYMENT_FILE: &str = "deployment.bin";
 
 /// Check a monitor's evidence, and write the requests that call a function in it
 #[derive(Args)]
@@ -27,13 +31,32 @@ pub struct Seal {
     /// Where to write the secret that `hushfire open` needs
     #[arg(long, value_name = "FILE")]
     state: PathBuf,
+    /// A provider's key. The deployment among the requests then stays, unless something has changed
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// What to call the deployment
+    #[arg(long, default_value = NAME, requires = "key")]
+    name: String,
     #[command(flatten)]
     job: JobArgs,
+    #[command(flatten)]
+    releases: ReleaseArgs,
+    #[command(flatten)]
+    maintenance: MaintenanceArgs,
 }
 
 impl Seal {
     pub fn execute(self) -> Result<(), Failure> {
-        let (job, event) = self.job.read(self.vcpus)?;
+        let (mut job, event) = self.job.read(self.vcpus)?;
+        (job.trust, job.name) = (self.releases.trust(&self.job.trust)?, self.name);
+        job.maintenance = self.maintenance.over(job.maintenance);
+        if let Some(path) = &self.key {
+            job.key = key::read(path)?;
+            let earlier = fs::read(self.requests.join(DEPLOYMENT_FILE)).unwrap_or_default();
+            job.earlier = SignedDeployment::within(&earlier).ok();
+        } else if job.maintenance != MaintenanceSpec::default() {
+            return Err(Failure::usage("logs and snapshots outlast this command, so give --key"));
+        }
         let evidence = Evidence::parse(&Input::new("evidence", &self.evidence).read_small()?)?;
         let zygote = self.job.image.zygote()?;
         let sealed = job.seal(&evidence, zygote.digest, Reach::default())?;
@@ -45,7 +68,7 @@ impl Seal {
         durable::replace(&self.state, &state).map_err(Failure::writing(&self.state))?;
         for (name, body) in [
             ("zygote.json", zygote.as_bytes()),
-            ("deployment.bin", &sealed.deployment),
+            (DEPLOYMENT_FILE, &sealed.deployment),
             ("function.bin", &sealed.function),
             ("call.bin", &call),
         ] {

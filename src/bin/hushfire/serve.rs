@@ -9,7 +9,7 @@ use std::{fs, thread};
 use clap::{Args, value_parser};
 use hushfire_client::VmOptions;
 use hushfire_node::Settings;
-use hushfire_protocol::layout::MAX_VCPUS;
+use hushfire_protocol::layout::MAX_WORKERS;
 
 use crate::failure::Failure;
 use crate::{event, terminal, trust};
@@ -31,7 +31,7 @@ pub struct Serve {
     #[arg(value_parser = value_parser!(u32).range(32..=131_072))]
     memory: u32,
     /// How many of a provider's calls run at once [default: one for each CPU, up to 32]
-    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(1..=MAX_VCPUS as i64))]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(1..=MAX_WORKERS as i64))]
     vcpus: Option<u8>,
     /// How many more may wait, before the answer is 429
     #[arg(long, value_name = "COUNT", default_value_t = 256)]
@@ -39,6 +39,9 @@ pub struct Serve {
     /// End a session that has been idle for this long
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = event::timeout)]
     session_idle: Duration,
+    /// Take back the free memory of a VM that has had no request for this long
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = event::timeout)]
+    reclaim_idle: Duration,
     /// The most that each provider's functions may store, and that uploads may
     #[arg(long, value_name = "MIB", default_value_t = 10_240)]
     store_quota: u32,
@@ -58,7 +61,7 @@ impl Serve {
     pub fn execute(self) -> Result<(), Failure> {
         self.check_host()?;
         trust::use_builtin_resolvers();
-        let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_VCPUS);
+        let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let settings = Settings {
             state: self.state.clone(),
             firecracker: VmOptions::firecracker_beside_us()?,
@@ -68,6 +71,7 @@ impl Serve {
             vcpu_count: self.vcpus.unwrap_or(cpus as u8),
             queue: self.queue,
             session_idle: self.session_idle,
+            reclaim_idle: self.reclaim_idle,
             store_quota: u64::from(self.store_quota) << 20,
             private_networks: self.allow_private_networks,
             log: |event| terminal::note(event),

@@ -36,6 +36,7 @@ pub fn deploy(
     }
     let (limits, chains, specs) = (manifest.limits()?, manifest.chains()?, &manifest.functions);
     let persistent = manifest.is_persistent(key.realm())?;
+    let allow_maintenance = manifest.maintenance.amendment(&trust.demands)?;
     let (mut functions, mut zygotes) = (Vec::new(), Vec::new());
     for (name, spec) in specs {
         let is_unknown = |url: &&String| !nodes.iter().any(|node| node.is_at(url));
@@ -64,6 +65,7 @@ pub fn deploy(
         }
         (policy.chains, policy.limits) = (chains, limits);
         (policy.persistent, policy.tcb_floor) = (persistent, trust.demands.tcb_floor);
+        allow_maintenance(policy);
     };
     // Before any node starts a VM for it.
     let provider =
@@ -73,6 +75,7 @@ pub fn deploy(
     let (claims, earlier): (Vec<_>, Vec<_>) = standings.collect::<Result<_, _>>()?;
     let earlier = earlier.concat();
     let provider = provider.following(key, &earlier)?;
+    manifest.maintenance.register(&provider)?;
     let (deployment, path) = (provider.deployment(), path_of(provider.deployment().hash()));
 
     for (node, claim) in nodes.iter().zip(&claims) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use hushfire_protocol::trust::{Chain, Limits, Reach, Realm, Stage, StoreAccess};
 use serde::Deserialize;
 
+use super::MaintenanceSpec;
 use crate::Error;
 use crate::zygote::Choice;
 
@@ -30,6 +31,9 @@ pub struct Manifest {
     pub timeout_ms: u32,
     /// Whether nodes may keep it across the restart of a VM.
     pub persistent: Option<bool>,
+    /// What the host's maintenance may do to it.
+    #[serde(default)]
+    pub maintenance: MaintenanceSpec,
 }
 
 /// One function.
@@ -81,6 +85,7 @@ impl Manifest {
             memory_mib: Self::default_memory(),
             timeout_ms: Self::default_timeout(),
             persistent: None,
+            maintenance: MaintenanceSpec::default(),
         }
     }
 

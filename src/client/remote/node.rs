@@ -115,6 +115,12 @@ impl Node {
         Ok((claim, found.ok_or(TransportError::Garbled("it is another deployment".into()))?))
     }
 
+    /// All that the node has of a provider's logs, ending with batches that repeat `challenge`.
+    pub fn log(&self, provider: &Digest, challenge: &str) -> Result<Vec<u8>, Error> {
+        let path = format!("/providers/{}/log?challenge={challenge}", hex::encode(provider));
+        Ok(self.manage(Method::GET, &path, ())?)
+    }
+
     /// Uploads an image, unless the node has it.
     pub(super) fn offer(&self, zygote: &Zygote) -> Result<(), Error> {
         let path = format!("/zygotes/{}", hex::encode(zygote.digest));

@@ -2,7 +2,8 @@
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{
-    Encoding, Leg, MAX_STAGES, Payload, Proof, Receipt, Salts, SignedDeployment, Status, Subject,
+    Encoding, Leg, MAX_STAGES, Origin, Payload, Proof, Receipt, Salts, SignedDeployment, Status,
+    Subject,
 };
 use hushfire_sev::Report;
 use serde_json::{Value, json};
@@ -68,6 +69,7 @@ pub fn verify(proof: &Proof, trust: &Trust, expected: &Expectation) -> Result<Va
     facts["status"] = status_name(last.status).into();
     facts["caller_time_unix"] = (first.subject.unix_nanos / 1_000_000_000).into();
     facts["earlier_calls"] = first.subject.earlier_calls.into();
+    facts["origins"] = receipts.iter().filter_map(|it| it.origin).map(describe_origin).collect();
     facts["input_checked"] = expected.input.is_some().into();
     facts["output_checked"] = expected.output.is_some().into();
     Ok(facts)
@@ -112,6 +114,11 @@ fn describe(proof: &Proof, deployment: &SignedDeployment) -> Result<Value, Error
         "functions": functions.collect::<Result<Vec<_>, Error>>()?,
         "measurements": digests.collect::<Result<Vec<_>, Error>>()?,
     }))
+}
+
+fn describe_origin(Origin { broker, snapshot, migrated_from }: Origin) -> Value {
+    let [snapshot, migrated_from] = [snapshot, migrated_from].map(|it| it.map(hex::encode));
+    json!({ "broker": hex::encode(broker), "snapshot": snapshot, "migrated_from": migrated_from })
 }
 
 /// How JSON and the SDK spell a status.

@@ -121,19 +121,51 @@ impl BrokerKey {
         secret: &[u8],
         rng: &mut impl CryptoRng,
     ) -> Result<Vec<u8>> {
+        self.seal_for(&claim.key, &claim.info(), secret, rng)
+    }
+
+    pub(super) fn seal_for(
+        &self,
+        recipient: &[u8; 32],
+        info: &[u8],
+        secret: &[u8],
+        rng: &mut impl CryptoRng,
+    ) -> Result<Vec<u8>> {
         let public = |key: &[u8; 32]| Deserializable::from_bytes(key).or(Err(TrustError::BadKey));
         let (private, own) = self.pair();
         let mode = OpModeS::Auth((private, public(&own)?));
         let (enc, mut sender): (_, Sender) =
-            hpke::setup_sender_with_rng(&mode, &public(&claim.key)?, &claim.info(), rng)
+            hpke::setup_sender_with_rng(&mode, &public(recipient)?, info, rng)
                 .or(Err(TrustError::BadKey))?;
         envelope::seal(&Header { enc: enc.to_bytes().into() }, &[secret], &mut sender)
     }
 
+    pub(super) fn derive(&self, purpose: &str, context: &impl Serialize) -> Secret {
+        envelope::expand(&Hkdf::new(None, &*self.seed), &wire::labelled(purpose, context))
+    }
+
     /// The realm goes into the pair, so a key that is relabelled is one that no guest has pinned.
-    fn pair(&self) -> (PrivateKey, [u8; 32]) {
-        let info = wire::labelled("broker's key pair", &self.realm);
-        envelope::key_pair(&envelope::expand(&Hkdf::new(None, &*self.seed), &info))
+    pub(super) fn pair(&self) -> (PrivateKey, [u8; 32]) {
+        envelope::key_pair(&self.derive("broker's key pair", &self.realm))
+    }
+}
+
+impl BrokerId {
+    /// The other end of [`BrokerKey::seal_for`].
+    pub(super) fn open(
+        &self,
+        answer: Vec<u8>,
+        key: &PrivateKey,
+        info: &[u8],
+    ) -> Result<Zeroizing<Vec<u8>>> {
+        let mut answer = Zeroizing::new(answer);
+        let (header, envelope) = Envelope::split::<Header>(&mut answer)?;
+        let receiver = || -> core::result::Result<Receiver, hpke::HpkeError> {
+            let mode = OpModeR::Auth(Deserializable::from_bytes(&self.key)?);
+            hpke::setup_receiver(&mode, key, &Deserializable::from_bytes(&header.enc)?, info)
+        };
+        let secret = receiver().ok().and_then(|mut receiver| envelope.open(&mut receiver).ok());
+        Ok(secret.ok_or(TrustError::OtherBroker)?.to_vec().into())
     }
 }
 
@@ -207,14 +239,6 @@ impl Petition {
 
     /// The secret, if `answer` is the pinned broker's answer to this request.
     pub fn open(self, answer: Vec<u8>) -> Result<Zeroizing<Vec<u8>>> {
-        let mut answer = Zeroizing::new(answer);
-        let (header, envelope) = Envelope::split::<Header>(&mut answer)?;
-        let receiver = || -> core::result::Result<Receiver, hpke::HpkeError> {
-            let mode = OpModeR::Auth(Deserializable::from_bytes(&self.claim.broker.key)?);
-            let enc = Deserializable::from_bytes(&header.enc)?;
-            hpke::setup_receiver(&mode, &self.key, &enc, &self.claim.info())
-        };
-        let secret = receiver().ok().and_then(|mut receiver| envelope.open(&mut receiver).ok());
-        Ok(secret.ok_or(TrustError::OtherBroker)?.to_vec().into())
+        self.claim.broker.open(answer, &self.key, &self.claim.info())
     }
 }

@@ -26,6 +26,11 @@ pub enum Route {
     InSession { id: SessionId, number: u64 },
 }
 
+/// Whether a sealed call says that it is in no session, which the host can read.
+pub fn is_sessionless(message: &[u8]) -> bool {
+    matches!(wire::decode_prefix(message), Ok((Route::Sessionless { .. }, _)))
+}
+
 impl Format for Route {
     const LABEL: &'static str = "sealed call";
 }
@@ -164,6 +169,11 @@ impl Ticket {
     /// Whether the call is in a session.
     pub fn has_session(&self) -> bool {
         self.session.is_some()
+    }
+
+    /// What the receipt will say of the call.
+    pub fn subject(&self) -> &Subject {
+        &self.pending.subject
     }
 }
 

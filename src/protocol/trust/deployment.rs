@@ -10,7 +10,8 @@ use zeroize::Zeroizing;
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
 use super::{
-    Chain, Deployment, FunctionKey, Monitor, ProviderKey, Reach, Result, TrustError, envelope,
+    Chain, Deployment, FunctionKey, Listing, Monitor, ProviderKey, Reach, Result, TrustError,
+    envelope,
 };
 use crate::Digest;
 
@@ -106,17 +107,27 @@ impl SignedDeployment {
         &mut self.policy
     }
 
+    /// What it has in common with its provider's other deployments of that name.
+    pub fn lineage(&self) -> Digest {
+        wire::hash("lineage", &(self.policy.provider_key, &self.policy.name), &[])
+    }
+
     /// The function that it lists under `name`, whether or not a caller may call it.
     pub fn target(&self, name: &str) -> Result<Target> {
         let listing = self.policy.function(name)?;
         Ok(Target { deployment: self.hash, zygote: listing.zygote, function: listing.digest })
     }
 
+    /// How it lists the function `target`.
+    pub fn listing(&self, target: &Target) -> Option<&Listing> {
+        // A function's digest covers its name.
+        let wanted = (target.function, target.zygote);
+        self.policy.functions.iter().find(|it| (it.digest, it.zygote) == wanted)
+    }
+
     /// What the function `target` may reach.
     pub fn reach(&self, target: &Target) -> &Reach {
-        // A function's digest covers its name.
-        let listing = self.policy.functions.iter().find(|it| it.digest == target.function);
-        listing.map_or(Reach::NOTHING, |it| &it.reach)
+        self.listing(target).map_or(Reach::NOTHING, |it| &it.reach)
     }
 
     /// The chain that it lists under `name`.
@@ -148,8 +159,26 @@ impl SignedDeployment {
         rng: &mut impl CryptoRng,
     ) -> Result<Vec<u8>> {
         self.policy.check_realm("monitor", monitor.keys.realm)?;
+        self.seal_to(key, &monitor.keys.sealing, rng)
+    }
+
+    /// The same, for the broker that it names, if any.
+    pub fn seal_for_broker(
+        &self,
+        key: &FunctionKey,
+        rng: &mut impl CryptoRng,
+    ) -> Result<Option<Vec<u8>>> {
+        self.policy.upkeep.broker.map(|broker| self.seal_to(key, &broker.key, rng)).transpose()
+    }
+
+    fn seal_to(
+        &self,
+        key: &FunctionKey,
+        recipient: &[u8; 32],
+        rng: &mut impl CryptoRng,
+    ) -> Result<Vec<u8>> {
         self.policy.check_realm(FunctionKey::LABEL, key.realm)?;
-        let (enc, mut sender) = envelope::sender::<Header>(&monitor.keys.sealing, &self.hash, rng)?;
+        let (enc, mut sender) = envelope::sender::<Header>(recipient, &self.hash, rng)?;
         let header = Header { deployment: self.bytes.clone(), enc };
         envelope::seal(&header, &[&Zeroizing::new(wire::encode(key))], &mut sender)
     }

@@ -14,6 +14,7 @@ use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use rand_core::CryptoRng;
 use serde::de::DeserializeOwned;
 use sha2::Sha256;
+use x25519_dalek::EphemeralSecret;
 use zeroize::Zeroizing;
 
 use super::keys::Secret;
@@ -61,6 +62,15 @@ pub fn receiver<H: Format>(
 
 fn info<H: Format>(deployment: &Digest) -> Vec<u8> {
     wire::labelled("HPKE info", &(H::LABEL, deployment))
+}
+
+/// What two ephemeral keys agree on, in the handshake with this `transcript`.
+pub fn agree(ours: EphemeralSecret, theirs: [u8; 32], transcript: &Digest) -> Result<Hkdf<Sha256>> {
+    let shared = ours.diffie_hellman(&theirs.into());
+    if !shared.was_contributory() {
+        return Err(TrustError::BadKey);
+    }
+    Ok(Hkdf::new(Some(transcript), shared.as_bytes()))
 }
 
 /// Fills a fixed number of bytes from a key derivation.

@@ -9,6 +9,9 @@ pub enum TrustError {
     /// The bytes are not in the named format.
     #[error("this is not a well-formed {0}")]
     Malformed(&'static str),
+    /// The named stream has no end.
+    #[error("the {0} is cut short")]
+    CutShort(&'static str),
     /// Another release wrote it.
     #[error("the {0} has format version {1}, and this release reads version {VERSION}")]
     Version(&'static str, u8),
@@ -86,6 +89,9 @@ pub enum TrustError {
         /// The number that came.
         found: u64,
     },
+    /// A deployment's provider has not allowed this maintenance procedure.
+    #[error("the deployment does not allow the maintenance procedure `{0}`")]
+    NotAllowed(&'static str),
     /// A signed statement is about something else than what the caller sent and pinned.
     #[error("the monitor signed for another {0}")]
     Mismatch(&'static str),

@@ -13,8 +13,8 @@ use spin::Mutex;
 use super::call::Channel;
 use super::envelope::OneTimeKey;
 use super::{
-    Call, ChipKey, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Receipt, Result,
-    Session, SessionId, Status, Ticket, TrustError, signed,
+    Call, ChipKey, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Realm, Receipt,
+    Result, Session, SessionId, Status, Ticket, TrustError, signed,
 };
 use crate::Digest;
 use crate::guest_message::REPORT_SIZE;
@@ -29,11 +29,11 @@ pub const MAX_SESSIONS: usize = 16_384;
 /// It keeps the `State` that a session's last call left beside that session's number. So a call
 /// finds exactly the state that its receipt's history stands for, however the host times its vCPUs.
 pub struct Gate<State> {
-    keys: MonitorKeys,
-    evidence: Evidence,
+    pub(super) keys: MonitorKeys,
+    pub(super) evidence: Evidence,
     report: Digest,
-    deployments: Deployments,
-    sessions: Sessions<State>,
+    pub(super) deployments: Deployments,
+    pub(super) sessions: Sessions<State>,
 }
 
 impl<State> Gate<State> {
@@ -51,15 +51,31 @@ impl<State> Gate<State> {
 
     /// Takes a deployment and its function key. Taking one again changes nothing.
     pub fn deploy(&self, message: &mut [u8]) -> Result<Arc<Held>> {
-        self.hold(Held::open(message, &self.keys)?)
+        self.hold(Held::open(message, &self.keys.sealing, self.realm())?)
     }
 
     /// Takes back a deployment that the host has kept.
     pub fn restore(&self, message: &mut [u8], chip: &ChipKey) -> Result<()> {
-        self.hold(Held::restore(message, chip, &self.keys)?).map(drop)
+        self.hold(Held::restore(message, chip, self.realm())?).map(drop)
     }
 
-    fn hold(&self, new: Held) -> Result<Arc<Held>> {
+    pub(super) fn realm(&self) -> Realm {
+        self.keys.public.realm
+    }
+
+    /// All that it holds.
+    pub fn deployments(&self) -> Vec<Arc<Held>> {
+        self.deployments.0.lock().values().cloned().collect()
+    }
+
+    /// How many of a deployment's sessions wait for a call.
+    pub fn session_count(&self, deployment: &Digest) -> usize {
+        let sessions = self.sessions.0.lock();
+        sessions.values().filter(|it| it.session.target().deployment == *deployment).count()
+    }
+
+    /// Takes a deployment that has been opened.
+    pub fn hold(&self, new: Held) -> Result<Arc<Held>> {
         let new = Arc::new(new);
         let mut held = self.deployments.0.lock();
         if held.len() >= MAX_DEPLOYMENTS && !held.contains_key(new.signed.hash()) {
@@ -122,8 +138,8 @@ impl<State> Gate<State> {
         rng: &mut impl CryptoRng,
     ) -> Vec<u8> {
         let (subject, output @ Payload { encoding, .. }) = (pending.subject, draft.output());
-        let output = pending.salts.output(output);
-        let receipt = Receipt { report: self.report, subject, status, encoding, output };
+        let (output, origin) = (pending.salts.output(output), draft.origin);
+        let receipt = Receipt { report: self.report, subject, status, encoding, output, origin };
         if let (Some(session), Some(state)) = (session.and_then(|it| it.after(&receipt)), state) {
             self.resume(session, Some(state));
         }
@@ -150,12 +166,12 @@ impl Deployments {
 }
 
 /// The sessions that wait for a call.
-pub struct Sessions<State>(Mutex<BTreeMap<SessionId, Waiting<State>>>);
+pub struct Sessions<State>(pub(super) Mutex<BTreeMap<SessionId, Waiting<State>>>);
 
-struct Waiting<State> {
-    session: Session,
-    state: Option<State>,
-    is_stale: bool,
+pub struct Waiting<State> {
+    pub session: Session,
+    pub state: Option<State>,
+    pub is_stale: bool,
 }
 
 impl<State> Sessions<State> {

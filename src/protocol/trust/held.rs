@@ -11,12 +11,9 @@ use super::envelope::{self, Decrypt, Envelope, OneTimeKey, PrivateKey, Receiver}
 use super::keys::{Secret, random};
 use super::wire::{self, Format};
 use super::{
-    FunctionKey, MAX_DEPLOYMENT_SIZE, MonitorKeys, ProgressKey, Result, SignedDeployment, Target,
+    FunctionKey, MAX_DEPLOYMENT_SIZE, ProgressKey, Realm, Result, SignedDeployment, Target,
     TrustError,
 };
-
-/// More than a header and a sealed key add to a deployment.
-const MAX_MESSAGE_SIZE: usize = MAX_DEPLOYMENT_SIZE + 256;
 
 /// A key that the AMD-SP gives only to this release, on this chip, with this firmware or later.
 pub struct ChipKey(Secret);
@@ -51,14 +48,31 @@ pub struct Held {
     progress: Secret,
 }
 
+/// A deployment and its key, within something that is sealed.
+#[derive(Serialize, Deserialize)]
+pub struct Parcel {
+    deployment: Vec<u8>,
+    key: FunctionKey,
+}
+
+impl Parcel {
+    /// The other end of [`Held::parcel`].
+    pub(super) fn unpack(self, realm: Realm) -> Result<Held> {
+        Held::new(SignedDeployment::parse(&self.deployment)?, self.key, realm)
+    }
+}
+
 impl Held {
+    /// The most bytes in a message with a deployment and its sealed key.
+    pub const MAX_SEALED_SIZE: usize = MAX_DEPLOYMENT_SIZE + 256;
+
     /// The other end of [`SignedDeployment::seal`].
-    pub(super) fn open(message: &mut [u8], keys: &MonitorKeys) -> Result<Self> {
-        wire::within(MAX_MESSAGE_SIZE, Header::LABEL, message.len())?;
+    pub(super) fn open(message: &mut [u8], key: &PrivateKey, realm: Realm) -> Result<Self> {
+        wire::within(Self::MAX_SEALED_SIZE, Header::LABEL, message.len())?;
         let (header, envelope) = Envelope::split::<Header>(message)?;
         let signed = SignedDeployment::parse(&header.deployment)?;
-        let receiver = envelope::receiver::<Header>(&keys.sealing, signed.hash(), &header.enc)?;
-        Self::unseal(signed, envelope, receiver, keys)
+        let receiver = envelope::receiver::<Header>(key, signed.hash(), &header.enc)?;
+        Self::unseal(signed, envelope, receiver, realm)
     }
 
     /// What a host keeps of a persistent deployment.
@@ -69,31 +83,39 @@ impl Held {
     }
 
     /// The other end of [`Held::keep`].
-    pub(super) fn restore(message: &mut [u8], chip: &ChipKey, keys: &MonitorKeys) -> Result<Self> {
-        wire::within(MAX_MESSAGE_SIZE, Kept::LABEL, message.len())?;
+    pub(super) fn restore(message: &mut [u8], chip: &ChipKey, realm: Realm) -> Result<Self> {
+        wire::within(Self::MAX_SEALED_SIZE, Kept::LABEL, message.len())?;
         let (header, envelope) = Envelope::split::<Kept>(message)?;
         let signed = SignedDeployment::parse(&header.deployment)?;
-        Self::unseal(signed, envelope, chip.derive(&header), keys)
+        Self::unseal(signed, envelope, chip.derive(&header), realm)
     }
 
     fn unseal(
         signed: SignedDeployment,
         envelope: Envelope,
         mut opener: impl Decrypt,
-        keys: &MonitorKeys,
+        realm: Realm,
     ) -> Result<Self> {
-        let policy = signed.policy();
-        policy.check_realm("monitor", keys.public.realm)?;
         let plaintext = envelope.open(&mut opener)?;
         let key = wire::decode::<FunctionKey>(plaintext);
         plaintext.zeroize();
-        let key = key?;
+        Self::new(signed, key?, realm)
+    }
+
+    fn new(signed: SignedDeployment, key: FunctionKey, realm: Realm) -> Result<Self> {
+        let policy = signed.policy();
+        policy.check_realm("monitor", realm)?;
         policy.check_realm(FunctionKey::LABEL, key.realm)?;
         let (private, public) = key.pair();
         if public != policy.function_key {
             return Err(TrustError::WrongKey(FunctionKey::LABEL));
         }
         Ok(Self { signed, private, progress: key.derive("progress secret"), key })
+    }
+
+    /// All of it, for a monitor that may have it.
+    pub fn parcel(&self) -> Parcel {
+        Parcel { deployment: self.signed.as_bytes().into(), key: self.key.clone() }
     }
 
     /// What opens a message with header `H` that is sealed to the function key.

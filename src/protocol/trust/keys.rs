@@ -109,6 +109,17 @@ impl ProviderKey {
         FunctionKey { realm: self.realm, seed: self.derive("function key seed", &policy) }
     }
 
+    /// The X25519 key that its deployments' logs are sealed to.
+    pub fn log_key(&self) -> [u8; 32] {
+        self.log_pair().1
+    }
+
+    /// It does not come from the root, so that logs stay readable after a rotation.
+    pub(super) fn log_pair(&self) -> (PrivateKey, [u8; 32]) {
+        let info = wire::labelled("log key pair", &self.realm);
+        envelope::key_pair(&envelope::expand(&Hkdf::new(None, &*self.signing), &info))
+    }
+
     pub(super) fn signing(&self) -> SigningKey {
         SigningKey::from_bytes(&self.signing)
     }
@@ -119,7 +130,7 @@ impl ProviderKey {
 }
 
 /// The key that opens a deployment's functions and sessionless calls. Attested monitors get a copy.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct FunctionKey {
     pub(super) realm: Realm,
     seed: Secret,

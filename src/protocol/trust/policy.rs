@@ -7,7 +7,7 @@ use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, Reach, Realm, Result, TrustError, wire};
+use super::{Chain, Reach, Realm, Result, TrustError, Upkeep, wire};
 use crate::Digest;
 
 /// A provider's policy.
@@ -35,6 +35,8 @@ pub struct Deployment {
     pub limits: Limits,
     /// Whether a host may keep the function key for later boots, sealed to its chip.
     pub persistent: bool,
+    /// What the host's maintenance may do to it.
+    pub upkeep: Upkeep,
     /// The [`release_digest`]s of the monitors that providers and callers accept.
     pub releases: Vec<Digest>,
     /// The oldest firmware that they accept.
@@ -134,6 +136,7 @@ impl Deployment {
     }
 
     pub(super) fn check_consistency(&self) -> Result<()> {
+        self.check_upkeep()?;
         let mut names = BTreeSet::new();
         for function in &self.functions {
             if !names.insert(function.name.as_str()) {

@@ -77,6 +77,17 @@ pub struct Subject {
     pub input: Digest,
 }
 
+/// Where state came from that the monitor did not make itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The public key of the broker on whose word it was taken in.
+    pub broker: [u8; 32],
+    /// The last snapshot that it was in.
+    pub snapshot: Option<Digest>,
+    /// The SHA-256 of the report of the monitor that it migrated from.
+    pub migrated_from: Option<Digest>,
+}
+
 /// What the monitor signs for each call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -90,6 +101,8 @@ pub struct Receipt {
     pub encoding: Encoding,
     /// The commitment to the output.
     pub output: Digest,
+    /// Where the state that the call started from was made, if not in this monitor.
+    pub origin: Option<Origin>,
 }
 
 impl Format for Receipt {

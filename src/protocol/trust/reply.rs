@@ -16,7 +16,7 @@ use super::keys::{Secret, random};
 use super::signed::Signable;
 use super::wire::{self, Format};
 use super::{
-    Encoding, Evidence, Monitor, Payload, Profile, Receipt, Result, Salts, Status, Subject,
+    Encoding, Evidence, Monitor, Origin, Payload, Profile, Receipt, Result, Salts, Status, Subject,
     TrustError,
 };
 use crate::trustlet::{MAX_DATA_SIZE, MAX_LOG_SIZE};
@@ -66,6 +66,8 @@ pub struct Draft {
     encoding: Encoding,
     /// Where the monitor's time went.
     pub profile: Profile,
+    /// For the receipt.
+    pub origin: Option<Origin>,
 }
 
 impl Draft {
@@ -78,7 +80,7 @@ impl Draft {
         let mut message = wire::reserve(len + Receipt::MAX_SIZE + TRAILER_OVERHEAD + TAG_SIZE)?;
         message.resize(len, 0);
         let output = header_len..header_len + output_len;
-        Ok(Self { message, output, encoding, profile: Profile::default() })
+        Ok(Self { message, output, encoding, profile: Profile::default(), origin: None })
     }
 
     /// The output and the log, to be filled.

@@ -12,7 +12,6 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use ed25519_dalek::SigningKey;
-use hkdf::Hkdf;
 use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
 use x25519_dalek::{EphemeralSecret, PublicKey};
@@ -109,6 +108,7 @@ impl Handshake {
 }
 
 /// A session between two calls.
+#[derive(Serialize, Deserialize)]
 pub struct Session {
     id: SessionId,
     target: Target,
@@ -143,12 +143,8 @@ impl Session {
     }
 
     fn agree(ours: EphemeralSecret, theirs: [u8; 32], welcome: &Welcome) -> Result<Self> {
-        let shared = ours.diffie_hellman(&theirs.into());
-        if !shared.was_contributory() {
-            return Err(TrustError::BadKey);
-        }
         let history = wire::hash("session transcript", welcome, &[]);
-        let kdf = Hkdf::new(Some(&history), shared.as_bytes());
+        let kdf = envelope::agree(ours, theirs, &history)?;
         let id = *envelope::expand(&kdf, &wire::labelled("session identifier", &()));
         let secret = Box::new(envelope::expand(&kdf, &wire::labelled("session secret", &())));
         Ok(Self { id, target: welcome.target, secret, next: 0, history })
@@ -161,6 +157,11 @@ impl Session {
 
     pub(super) fn target(&self) -> &Target {
         &self.target
+    }
+
+    /// How many calls it has had.
+    pub(super) fn calls(&self) -> u64 {
+        self.next
     }
 
     /// Not `Clone`, since only the monitor's table may have a copy without using up a number.

@@ -29,6 +29,11 @@ pub fn encode<T: Format>(value: &T) -> Vec<u8> {
     labelled(T::LABEL, value)
 }
 
+/// As [`encode`], at the end of `bytes`.
+pub fn append<T: Format>(bytes: Vec<u8>, value: &T) -> Vec<u8> {
+    postcard::to_extend(&(MAGIC, T::LABEL, VERSION, value), bytes).expect("every length is known")
+}
+
 /// Reads a value from the start of `bytes`, and returns what follows it as well.
 pub fn decode_prefix<'a, T: Format + Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
     let malformed = TrustError::Malformed(T::LABEL);

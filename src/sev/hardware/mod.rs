@@ -14,11 +14,12 @@ use kvm_bindings::{
     kvm_memory_attributes, kvm_userspace_memory_region2,
 };
 use kvm_ioctls::{Kvm, VcpuFd};
+use libc::{FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE};
 
 use self::amd_sp::AmdSp;
 use self::probe::SnpHost;
 pub use self::probe::{DEFAULT_C_BIT, Unavailable, c_bit, probe};
-use crate::error::{KvmError, failed};
+use crate::error::{KvmError, check, failed};
 use crate::vm::{Common, set_run_state};
 use crate::{LaunchError, LaunchPlan, PageKind, Settings};
 
@@ -30,7 +31,7 @@ pub(crate) struct Hardware {
     /// KVM goes on using the descriptor of `/dev/sev` for the guest's requests.
     host: SnpHost,
     /// Closing the guest_memfd would take the guest's private memory away.
-    _private: OwnedFd,
+    private: OwnedFd,
 }
 
 impl Hardware {
@@ -57,7 +58,18 @@ impl Hardware {
                 kind => amd_sp.add_page(page.address, kind, &mut page.contents.clone())?,
             }
         }
-        Ok((common.clone(), Self { common, host, _private: private }))
+        Ok((common.clone(), Self { common, host, private }))
+    }
+
+    /// Frees the private backing of pages of RAM. KVM assigns new pages at their next use.
+    pub fn discard(&self, pages: &Range<u64>) -> Result<(), KvmError> {
+        let below = |ram: &Range<u64>| ram.end.min(pages.start).saturating_sub(ram.start);
+        let offset = self.common.ram.iter().map(below).sum::<u64>() as i64;
+        let (mode, len) = (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, pages.end - pages.start);
+        // SAFETY: The call takes no pointer, and the host never maps a guest_memfd.
+        check("fallocate", unsafe {
+            libc::fallocate(self.private.as_raw_fd(), mode, offset, len as i64)
+        })
     }
 
     /// Has the vCPUs measured.

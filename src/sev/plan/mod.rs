@@ -59,7 +59,7 @@ pub struct LaunchSpec<'a> {
     pub acpi_tables: Option<&'a [u8]>,
     /// The size of RAM in bytes.
     pub memory_size: u64,
-    /// The number of vCPUs.
+    /// The number of vCPUs. The monitor gets one more, for maintenance.
     pub vcpu_count: u8,
     /// The C-bit's position; see [`c_bit`](crate::c_bit).
     pub c_bit: u8,
@@ -207,7 +207,8 @@ impl<'a> LaunchPlan<'a> {
         pages.extend(code.map(|(address, code)| LaunchPage::new(address, PageKind::Normal, code)));
 
         let manifest_hash = Sha256::digest(payload.manifest.as_bytes()).into();
-        let vcpus = (0..spec.vcpu_count)
+        let for_maintenance = u8::from(payload.kernel.format == Format::Monitor);
+        let vcpus = (0..spec.vcpu_count.saturating_add(for_maintenance))
             .map(|index| VcpuState::new(index, spec.c_bit, payload.scratch_end, &manifest_hash))
             .collect();
         Ok(Self { c_bit: spec.c_bit, ram, pages, vcpus, payload })

@@ -1,5 +1,6 @@
 //! One of the guest's two ways to its RAM: a host mapping whose pages are opened and closed.
 
+use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
 
@@ -9,7 +10,11 @@ use rangemap::RangeSet;
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 
 use crate::SharedWindow;
-use crate::error::{KvmError, failed};
+use crate::error::{KvmError, check};
+
+/// Linux allows a process 65,530 mappings by default, and each run of open pages costs two. Past
+/// this many, a page is only recorded as closed.
+const MAX_GUARDED_RUNS: usize = 12_000;
 
 /// Address space for all RAM, in which a page is accessible only while it is open.
 pub struct Backing {
@@ -60,7 +65,22 @@ impl Backing {
     }
 
     pub fn close(&mut self, pages: Range<u64>) -> Result<(), KvmError> {
-        self.protect(&pages, PROT_NONE).map(|()| self.open.remove(pages))
+        if self.open.len() < MAX_GUARDED_RUNS {
+            self.protect(&pages, PROT_NONE)?;
+        }
+        self.open.remove(pages);
+        Ok(())
+    }
+
+    /// Frees the host's memory behind closed pages.
+    pub fn discard(&mut self, pages: &Range<u64>) -> Result<(), KvmError> {
+        let (start, len) = self.within(pages);
+        // SAFETY: The pages lie within our mapping, and `&mut self` shows that none is borrowed.
+        check("madvise", unsafe { libc::madvise(start, len, libc::MADV_DONTNEED) })
+    }
+
+    pub fn first_closed(&self, pages: &Range<u64>) -> Option<u64> {
+        self.open.gaps(pages).next().map(|gap| gap.start)
     }
 
     pub fn is_open(&self, address: u64) -> bool {
@@ -92,12 +112,13 @@ impl Backing {
     }
 
     fn protect(&mut self, pages: &Range<u64>, protection: i32) -> Result<(), KvmError> {
-        assert!(pages.end <= (self.mapping.size() - self.origin) as u64);
-        let (start, len) = (self.host_address(pages.start), (pages.end - pages.start) as usize);
+        let (start, len) = self.within(pages);
         // SAFETY: The pages lie within our mapping, and `&mut self` shows that none is borrowed.
-        match unsafe { libc::mprotect(start.cast(), len, protection) } {
-            0 => Ok(()),
-            _ => Err(failed("mprotect")(kvm_ioctls::Error::last())),
-        }
+        check("mprotect", unsafe { libc::mprotect(start, len, protection) })
+    }
+
+    fn within(&self, pages: &Range<u64>) -> (*mut c_void, usize) {
+        assert!(pages.end <= (self.mapping.size() - self.origin) as u64);
+        (self.host_address(pages.start).cast(), (pages.end - pages.start) as usize)
     }
 }

@@ -1,6 +1,7 @@
 //! Sorts a simulated vCPU's exits into SNP operations, ordinary exits and broken rules.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use hushfire_protocol::ghcb::msr;
 use hushfire_protocol::layout::HOLE;
@@ -69,6 +70,10 @@ impl SimulatedCpu {
             other => return ordinary_exit(other, devices).map(Some),
         }
         Ok(None)
+    }
+
+    pub fn discard(&self, pages: Range<u64>) -> Result<(), RunError> {
+        self.simulator.lock().memory.discard(pages)
     }
 
     fn execute_patched(

@@ -93,11 +93,19 @@ impl Memory {
     }
 
     /// PVALIDATE with the validated flag clear.
-    pub fn rescind(&mut self, page: u64) -> Result<(), RunError> {
-        if !self.private.is_open(page) {
+    pub fn rescind(&mut self, pages: Range<u64>) -> Result<(), RunError> {
+        if let Some(page) = self.private.first_closed(&pages) {
             return Err(Rule::RescindedInvalid(page).into());
         }
-        Ok(self.private.close(page..page + PAGE)?)
+        Ok(self.private.close(pages)?)
+    }
+
+    /// Frees the private backing of pages of RAM.
+    pub fn discard(&mut self, pages: Range<u64>) -> Result<(), RunError> {
+        if let Some(page) = self.private.first_open(&pages) {
+            return Err(Rule::DiscardedValid(page).into());
+        }
+        Ok(self.private.discard(&pages)?)
     }
 
     /// A page state change.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use hushfire_protocol::validate::LOOP_TAIL;
+use hushfire_protocol::validate::{LOOP_TAIL, RESCIND_TAIL};
 use memchr::memmem;
 use vm_memory::Bytes;
 
@@ -29,7 +29,7 @@ const CHUNK_SIZE: u64 = 64 << 10;
 #[derive(Clone, Copy)]
 pub enum Instruction {
     Pvalidate = 0x26,
-    /// The PVALIDATE in `validate_loop!`.
+    /// The PVALIDATE in `validate_loop!` or `rescind_loop!`.
     PvalidateLoop = 0x2e,
     Rmpadjust = 0x36,
     Vmgexit = 0x3e,
@@ -43,7 +43,11 @@ impl Instruction {
 
     fn at_start_of(code: &[u8]) -> Option<Self> {
         match code.split_first_chunk()? {
-            (&PVALIDATE, rest) if rest.starts_with(&LOOP_TAIL) => Some(Self::PvalidateLoop),
+            (&PVALIDATE, rest)
+                if rest.starts_with(&LOOP_TAIL) || rest.starts_with(&RESCIND_TAIL) =>
+            {
+                Some(Self::PvalidateLoop)
+            }
             (&PVALIDATE, _) => Some(Self::Pvalidate),
             (&RMPADJUST, _) => Some(Self::Rmpadjust),
             (&VMGEXIT, _) => Some(Self::Vmgexit),

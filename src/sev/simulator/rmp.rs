@@ -23,7 +23,7 @@ fn is_large(regs: &kvm_regs) -> bool {
 }
 
 impl Machine {
-    /// Executes PVALIDATE. If it is the one in `validate_loop!`, finishes the loop as well.
+    /// Executes PVALIDATE. If it is in one of our loops, finishes the loop as well.
     pub fn pvalidate(
         &mut self,
         regs: &mut kvm_regs,
@@ -32,24 +32,25 @@ impl Machine {
     ) -> Result<(), RunError> {
         let page = regs.rax / PAGE * PAGE;
         regs.rflags &= !CARRY;
-        regs.rax = match (is_large(regs), regs.rdx & 1 == 1) {
-            (false, true) => {
-                let mut count = 1;
-                if in_loop && regs.rsi == page && page < regs.rdi {
-                    count = (regs.rdi - page).div_ceil(PAGE);
-                    regs.rsi += (count - 1) * PAGE;
-                }
-                self.validate(cr3, page, count)?;
-                SUCCESS
-            }
-            (false, false) => {
-                let page = self.private_pages(cr3, page)?.start;
-                self.memory.rescind(page)?;
-                SUCCESS
-            }
-            // KVM backs private memory with 4 KiB pages only.
-            (true, _) => FAIL_SIZE_MISMATCH,
-        };
+        // KVM backs private memory with 4 KiB pages only.
+        if is_large(regs) {
+            regs.rax = FAIL_SIZE_MISMATCH;
+            return Ok(());
+        }
+        let mut count = 1;
+        if in_loop && regs.rsi == page && page < regs.rdi {
+            count = (regs.rdi - page).div_ceil(PAGE);
+            regs.rsi += (count - 1) * PAGE;
+        }
+        let mut done = 0;
+        while done < count {
+            let mapped = self.private_run(cr3, page + done * PAGE, count - done)?;
+            let step = ((mapped.end - mapped.start) / PAGE).min(count - done);
+            let pages = mapped.start..mapped.start + step * PAGE;
+            if regs.rdx & 1 == 1 { self.validate(pages) } else { self.memory.rescind(pages) }?;
+            done += step;
+        }
+        regs.rax = SUCCESS;
         Ok(())
     }
 
@@ -70,23 +71,11 @@ impl Machine {
         Ok(())
     }
 
-    fn validate(&mut self, cr3: u64, first: u64, count: u64) -> Result<(), RunError> {
-        let mut done = 0;
-        while done < count {
-            let mapped = self.private_run(cr3, first + done * PAGE, count - done)?;
-            let step = ((mapped.end - mapped.start) / PAGE).min(count - done);
-            let pages = mapped.start..mapped.start + step * PAGE;
-            self.memory.validate(pages.clone())?;
-            if self.junk {
-                for page in pages.step_by(JUNK.len()) {
-                    self.memory
-                        .private(page..page + PAGE)
-                        .expect("just validated")
-                        .copy_from(&JUNK);
-                }
-            }
-            self.common.tally.pages_validated.add(step);
-            done += step;
+    fn validate(&mut self, pages: Range<u64>) -> Result<(), RunError> {
+        self.memory.validate(pages.clone())?;
+        self.common.tally.pages_validated.add((pages.end - pages.start) / PAGE);
+        for page in pages.step_by(JUNK.len()).take_while(|_| self.junk) {
+            self.memory.private(page..page + PAGE).expect("just validated").copy_from(&JUNK);
         }
         Ok(())
     }

@@ -26,6 +26,8 @@ pub enum Rule {
     RescindedInvalid(u64),
     #[error("it shared the page at {0:#x} without rescinding its validation")]
     SharedWhileValid(u64),
+    #[error("it gave the page at {0:#x} back without rescinding its validation")]
+    DiscardedValid(u64),
 
     #[error("it used a GHCB at {0:#x} that it had not registered")]
     UnregisteredGhcb(u64),

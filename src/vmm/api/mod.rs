@@ -11,6 +11,7 @@ mod monitor_routes;
 mod response;
 mod routes;
 mod seats;
+mod upkeep_routes;
 
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -105,7 +106,7 @@ impl Service {
     fn serve(&self, connection: &mut Connection, seat: &mut Seat) -> Result<(), http::Error> {
         let head = connection.receive_head()?;
         let preview = connection.preview(&head);
-        if !seat.suit(preview.path.starts_with(monitor_routes::PREFIX)) {
+        if !seat.suit(monitor_routes::has(preview.path)) {
             return Err(http::Error::NoSeat);
         }
         let was_call = monitor_routes::is_call(&preview);

@@ -4,15 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hushfire_protocol::mailbox::Operation;
+use hushfire_protocol::trust::is_sessionless;
 use serde::Deserialize;
 
 use super::http::Request;
 use super::response::Response;
 use super::routes::Error;
-use crate::monitor::DEFAULT_TIMEOUT;
+use super::upkeep_routes;
+use crate::monitor::{DEFAULT_TIMEOUT, MonitorVm};
 use crate::{Instance, input};
 
-pub const PREFIX: &str = "/monitor/";
+const PREFIX: &str = "/monitor/";
 const ATTESTATION: &str = "/monitor/attestation";
 const DEPLOYMENTS: &str = "/monitor/deployments";
 const DEPLOYMENT: &str = "/monitor/deployments/";
@@ -27,8 +29,8 @@ const MAX_UPLOAD_SIZE: u64 = 4 << 30;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-struct Location {
-    path: PathBuf,
+pub struct Location {
+    pub path: PathBuf,
 }
 
 /// What a request's body holds.
@@ -38,6 +40,11 @@ pub enum Body {
     Message,
     /// A zygote image.
     Image,
+}
+
+/// Whether it is a caller's route. The operator's have seats of their own.
+pub fn has(path: &str) -> bool {
+    path.starts_with(PREFIX) && !upkeep_routes::has(path)
 }
 
 pub fn body(request: &Request) -> Body {
@@ -61,7 +68,9 @@ pub fn is_call(request: &Request) -> bool {
 pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
     let timeout = timeout(request)?;
     let relay = |operation, bytes: &[u8]| -> Result<Vec<u8>, Error> {
-        Ok(instance.monitor()?.with(|monitor| monitor.request(operation, bytes, timeout))?)
+        let is_stateless = operation == Operation::Call && is_sessionless(bytes);
+        let request = |monitor: &mut MonitorVm| monitor.request(operation, bytes, timeout);
+        Ok(instance.monitor()?.with(is_stateless, request)?)
     };
     let done = |_| Response::DONE;
     match (request.method, request.path) {
@@ -84,16 +93,18 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         }
         ("PUT", GATEWAY) => {
             let Location { path } = input::json(request.body)?;
-            instance.monitor()?.with(|monitor| monitor.set_gateway(path))?;
+            instance.monitor()?.with(true, |monitor| monitor.set_gateway(path))?;
             Ok(Response::DONE)
         }
         ("PUT", ZYGOTES) => {
             let Location { path } = input::json(request.body)?;
-            instance.monitor()?.with(|monitor| monitor.load_zygote(&path, timeout))?;
+            instance.monitor()?.with(true, |monitor| monitor.load_zygote(&path, timeout))?;
             Ok(Response::DONE)
         }
         ("POST", ZYGOTES) if let Some(file) = &request.file => {
-            instance.monitor()?.with(|monitor| monitor.load_uploaded_zygote(file, timeout))?;
+            instance
+                .monitor()?
+                .with(true, |monitor| monitor.load_uploaded_zygote(file, timeout))?;
             Ok(Response::DONE)
         }
         _ => Err(Error::no_route(request)),

@@ -14,6 +14,7 @@ pub enum Status {
     Ok = 200,
     NoContent = 204,
     BadRequest = 400,
+    Gone = 410,
     TooLarge = 413,
     Unavailable = 503,
 }

@@ -1,5 +1,8 @@
 //! Firecracker's routes, and `/sev-config`.
 
+use std::io;
+use std::path::PathBuf;
+
 use hushfire_virtio::mmds;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -7,7 +10,7 @@ use serde_json::json;
 
 use super::http::Request;
 use super::response::{Response, Status};
-use super::{device_routes, monitor_routes};
+use super::{device_routes, monitor_routes, upkeep_routes};
 use crate::config::{self, BootSource, SevConfig, VmConfig};
 use crate::input::{self, JsonError};
 use crate::metrics::Counter;
@@ -32,6 +35,8 @@ pub enum Error {
     NotHex,
     #[error("The id in the path is not the id in the body.")]
     IdMismatch,
+    #[error("cannot migrate through the socket {0:?}: {1}")]
+    Migration(PathBuf, io::Error),
     #[error(transparent)]
     Json(#[from] JsonError),
     #[error(transparent)]
@@ -57,6 +62,10 @@ impl Error {
         match self {
             Self::Mmds(mmds::Error::Full(..)) => {
                 Response { status: Status::TooLarge, ..Response::fault(self) }
+            }
+            Self::Monitor(monitor::Error::Moved)
+            | Self::Instance(instance::Error::Monitor(monitor::Error::Moved)) => {
+                Response { status: Status::Gone, ..Response::fault(self) }
             }
             _ => Response::fault(self),
         }
@@ -100,13 +109,16 @@ enum VmState {
 pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
     match (request.method, request.body) {
         ("GET" | "DELETE", [_, ..]) => return Err(Error::UnexpectedBody(request.method.into())),
+        ("POST", []) if request.path.starts_with(upkeep_routes::PROCEDURE) => {}
         ("PUT" | "PATCH" | "POST", []) if request.file.is_none() => {
             return Err(Error::NoBody(request.method.into()));
         }
         _ => {}
     }
-    if request.path.starts_with(monitor_routes::PREFIX) {
+    if monitor_routes::has(request.path) {
         return monitor_routes::answer(instance, request);
+    } else if upkeep_routes::has(request.path) {
+        return upkeep_routes::answer(instance, request);
     }
     match (request.method, request.path.trim_matches('/')) {
         ("GET", "") => Ok(Response::json(&json!({

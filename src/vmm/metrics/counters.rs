@@ -34,6 +34,10 @@ counters! {
         LoadSnapshot: load_snapshot, Pause: pause_vm, Resume: resume_vm,
     }
     logger { MissedLogLines: missed_log_count, MissedMetrics: missed_metrics_count }
+    monitor {
+        WorkerWakes: worker_wakes, WorkerCpuTime: worker_cpu_us,
+        MaintenanceCpuTime: maintenance_cpu_us, ReclaimedBytes: reclaimed_bytes,
+    }
     patch_api_requests {
         PatchMachineConfig: machine_cfg_count, PatchMachineConfigFails: machine_cfg_fails,
         PatchDrive: drive_count, PatchDriveFails: drive_fails,
@@ -66,6 +70,10 @@ counters! {
         ExitMmioRead: exit_mmio_read, ExitMmioWrite: exit_mmio_write,
     }
     vmm { Panics: panic_count }
+    workers {
+        WorkerFloor: floor, WorkerCeiling: ceiling, BootedWorkers: booted, BusyWorkers: busy,
+        QueuedRequests: queued,
+    }
 }
 
 static VALUES: Tally<COUNT> = Tally::zero();
@@ -75,10 +83,15 @@ impl Counter {
         VALUES.add(self as usize, amount);
     }
 
+    /// For a number that is a level, and not a count.
+    pub fn set(self, value: u64) {
+        VALUES.set(self as usize, value);
+    }
+
     /// Does `work`, and records how many microseconds it took if it succeeds.
     pub fn time<T, E>(self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         let started = Instant::now();
-        work().inspect(|_| VALUES.set(self as usize, started.elapsed().as_micros() as u64))
+        work().inspect(|_| self.set(started.elapsed().as_micros() as u64))
     }
 }
 
@@ -97,10 +110,11 @@ impl Counts {
         })
     }
 
-    /// Leaves these out of the next line. Times are not counts, and stay.
+    /// Leaves these out of the next line. Times and levels are not counts, and stay.
     pub fn retire(&mut self) {
-        let times = GROUPS.iter().filter(|(key, _)| matches!(*key, "api_server" | "latencies_us"));
-        times.flat_map(|(_, times)| *times).for_each(|&(time, _)| self.0[time as usize] = 0);
+        let staying =
+            GROUPS.iter().filter(|it| matches!(it.0, "api_server" | "latencies_us" | "workers"));
+        staying.flat_map(|(_, group)| *group).for_each(|&(it, _)| self.0[it as usize] = 0);
         VALUES.retire(&self.0);
     }
 }

@@ -10,15 +10,18 @@ use std::{io, thread};
 use hushfire_protocol::mailbox::{
     CHUNK_SIZE, DEADLINE_VECTOR, DOORBELL, Incoming, MAX_MESSAGE_SIZE, Operation, Outgoing, Reason,
 };
+use hushfire_protocol::maintenance::Turn;
 use hushfire_sev::Exit;
+use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::alarm::Alarm;
 use super::gateway::Gateway;
 use super::mailbox::Mailbox;
-use super::{Fault, MonitorVcpu, MonitorVm, zygotes};
+use super::{Attendant, Error, Fault, MonitorVcpu, MonitorVm};
+use crate::metrics::Counter;
 
-/// A reply, or the words of a refusal.
-pub type Answer = Result<Vec<u8>, String>;
+/// A reply, or why the monitor has refused.
+pub type Answer = Result<Vec<u8>, Error>;
 
 pub struct Exchange<'a, V> {
     vm: &'a mut MonitorVm<V>,
@@ -27,6 +30,7 @@ pub struct Exchange<'a, V> {
     started: Instant,
     timeout: Duration,
     gateway: Option<Gateway>,
+    attendant: Option<&'a mut dyn Attendant>,
     _alarm: Alarm,
 }
 
@@ -53,19 +57,30 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
             started,
             timeout,
             gateway: None,
+            attendant: None,
             _alarm: Alarm::set(timeout)?,
         })
     }
 
+    pub fn attended_by(self, attendant: Option<&'a mut dyn Attendant>) -> Self {
+        Self { attendant, ..self }
+    }
+
     pub fn finish(mut self) -> Result<Answer, Fault> {
         self.mailbox().write_chunk(self.request)?;
+        let mut failure = None;
         let answer = loop {
             let outgoing = self.enter()?;
             match outgoing.reason {
                 Reason::Reply => break Ok(self.read_reply(outgoing)?),
                 Reason::Refusal => {
-                    break Err(String::from_utf8_lossy(&self.read_data(outgoing)?).into_owned());
+                    let words = String::from_utf8_lossy(&self.read_data(outgoing)?).into_owned();
+                    break Err(failure.map_or(Error::Refused(words), Error::Cancelled));
                 }
+                Reason::Turn => match self.serve_turn(outgoing)? {
+                    Ok(len) => self.incoming.len = len as u64,
+                    Err(why) => (self.incoming.expired, failure) = (1, failure.or(Some(why))),
+                },
                 Reason::NeedChunk => {
                     let rest = self.request.get(outgoing.offset as usize..);
                     let rest = rest.ok_or(Fault::Protocol("it asks for more than the request"))?;
@@ -75,8 +90,13 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                     let Outgoing { zygote, offset, len, .. } = outgoing;
                     let data = self.mailbox().data(len)?;
                     let found = match &self.vm.loading {
-                        Some((new, file)) if *new == zygote => zygotes::read(file, offset, data),
-                        _ => self.vm.shared.zygotes.read(&zygote, offset, data),
+                        Some(new) if new.digest == zygote => new.read(offset, data),
+                        _ => self
+                            .vm
+                            .shared
+                            .zygotes
+                            .get(&zygote)
+                            .map_or(0, |it| it.read(offset, data)),
                     };
                     self.incoming.len = found as u64;
                 }
@@ -121,6 +141,22 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
         let mut bytes = vec![0; data.len()];
         data.copy_to(&mut bytes);
         Ok(bytes)
+    }
+
+    fn serve_turn(&mut self, outgoing: Outgoing) -> Result<io::Result<usize>, Fault> {
+        let turn = Turn::try_read_from_bytes(outgoing.offset.as_bytes());
+        let turn = turn.or(Err(Fault::Protocol("its turn is unknown")))?;
+        if turn == Turn::Discard {
+            for run in self.read_data(outgoing)?.as_chunks::<16>().0 {
+                let [start, end]: [u64; 2] = zerocopy::transmute!(*run);
+                self.vm.vcpu.discard(start..end)?;
+                Counter::ReclaimedBytes.add(end - start);
+            }
+        }
+        let attendant =
+            self.attendant.as_mut().ok_or(Fault::Protocol("it is no procedure's turn"))?;
+        let mailbox = Mailbox { vcpu: &self.vm.vcpu, index: self.vm.index };
+        Ok(attendant.serve(turn, mailbox.data(outgoing.len)?, mailbox.data(CHUNK_SIZE as u64)?))
     }
 
     fn run_errand(&mut self, errand: &[u8]) -> io::Result<Vec<u8>> {

@@ -4,11 +4,14 @@
 //! monitor asks for on the way, until the reply is whole. Nothing that the guest writes is believed.
 
 mod alarm;
+mod cpu_time;
 mod exchange;
 mod gateway;
 mod mailbox;
+pub(crate) mod maintenance;
 mod shared;
 mod vcpu;
+pub(crate) mod workers;
 mod zygotes;
 
 use std::fs::File;
@@ -17,9 +20,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hushfire_protocol::Digest;
 use hushfire_protocol::mailbox::{MAX_MESSAGE_SIZE, Operation};
+use hushfire_protocol::maintenance::Turn;
 use hushfire_sev::RunError;
+use vm_memory::VolatileSlice;
 
 use self::exchange::Exchange;
 pub(crate) use self::shared::SharedMonitor;
@@ -54,6 +58,36 @@ pub enum Error {
     /// The request could not be given a deadline, and was not sent.
     #[error("cannot set a timer for the deadline: {0}")]
     Timer(io::Error),
+    /// The operator has paused the VM.
+    #[error("The microVM is paused: resume it with PATCH /vm.")]
+    Paused,
+    /// The monitor has handed over to another.
+    #[error("The microVM has migrated, and has not run this request: send it to the new one.")]
+    Moved,
+    /// The host could not do its part in a maintenance procedure.
+    #[error("{0}")]
+    Cancelled(io::Error),
+    /// A migration has failed past the point of no return.
+    #[error(
+        "this microVM has handed over and serves no more, but the other has not confirmed that it does: {0}"
+    )]
+    Unconfirmed(Box<Error>),
+    /// The operator's bounds on the workers are impossible.
+    #[error(
+        "the ceiling ({ceiling}) must be from 1 to the VM's {maximum} vCPUs, and at least the floor ({floor})"
+    )]
+    #[allow(missing_docs, reason = "the message says it")]
+    Bounds { floor: usize, ceiling: usize, maximum: usize },
+    /// So is the budget for maintenance.
+    #[error("`cpu_percent` must be from 1 to 100")]
+    Budget,
+}
+
+/// The host's part in a maintenance procedure.
+pub trait Attendant {
+    /// Serves a turn, and gives the length of the answer that it has left in `room`, which starts
+    /// with `data`. An error cancels the procedure. Pages to discard have been freed already.
+    fn serve(&mut self, turn: Turn, data: VolatileSlice, room: VolatileSlice) -> io::Result<usize>;
 }
 
 /// Why the VM stopped.
@@ -85,7 +119,7 @@ pub struct MonitorVm<V = hushfire_sev::Vcpu> {
     tsc_khz: u64,
     shared: Arc<Shared>,
     /// The image that the present request is to load.
-    loading: Option<(Digest, File)>,
+    loading: Option<Image>,
     grace: Duration,
     untidy: bool,
     stopped: Option<Arc<Fault>>,
@@ -121,7 +155,7 @@ impl<V: MonitorVcpu> MonitorVm<V> {
 
     fn wake(&mut self) -> Result<(), Error> {
         if !self.has_booted {
-            self.exchange(None, &[], DEFAULT_TIMEOUT)?;
+            self.exchange(None, &[], DEFAULT_TIMEOUT, None)?;
             self.has_booted = true;
         }
         Ok(())
@@ -137,12 +171,24 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         timeout: Duration,
     ) -> Result<Vec<u8>, Error> {
         self.wake()?;
-        self.exchange(Some(operation), bytes, timeout)
+        self.exchange(Some(operation), bytes, timeout, None)
+    }
+
+    /// Runs a maintenance procedure. It has no deadline, but `attendant` can cancel it at any turn.
+    pub fn maintain(
+        &mut self,
+        name: &str,
+        argument: &[u8],
+        attendant: &mut dyn Attendant,
+    ) -> Result<Vec<u8>, Error> {
+        self.wake()?;
+        let request = [name.as_bytes(), &[0], argument].concat();
+        self.exchange(Some(Operation::Maintain), &request, Duration::MAX, Some(attendant))
     }
 
     /// Has the monitor start the runtime in a zygote image, whose file then serves its blocks.
     pub fn load_zygote(&mut self, path: &Path, timeout: Duration) -> Result<(), Error> {
-        self.load_image(zygotes::open(path)?, timeout)
+        self.load_image(Image::open(path)?, timeout)
     }
 
     /// The same, for an image in a file that has no name.
@@ -151,16 +197,15 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         file: &File,
         timeout: Duration,
     ) -> Result<(), Error> {
-        self.load_image(zygotes::adopt(file)?, timeout)
+        self.load_image(Image::adopt(file)?, timeout)
     }
 
     fn load_image(&mut self, image: Image, timeout: Duration) -> Result<(), Error> {
-        let Image { digest, index, file } = image;
-        self.loading = Some((digest, file));
+        let index = self.loading.insert(image).index.clone();
         let loaded = self.request(Operation::LoadZygote, &index, timeout);
         // Until then the file is this vCPU's alone, so a bad copy displaces no good one.
-        if let Some((digest, file)) = self.loading.take().filter(|_| loaded.is_ok()) {
-            self.shared.zygotes.insert(digest, file);
+        if let Some(image) = self.loading.take().filter(|_| loaded.is_ok()) {
+            self.shared.zygotes.insert(image);
         }
         loaded.map(drop)
     }
@@ -188,6 +233,7 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         operation: Option<Operation>,
         request: &[u8],
         timeout: Duration,
+        attendant: Option<&mut (dyn Attendant + '_)>,
     ) -> Result<Vec<u8>, Error> {
         if let Some(fault) = &self.stopped {
             return Err(Error::Stopped(Arc::clone(fault)));
@@ -195,8 +241,9 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         if request.len() > MAX_MESSAGE_SIZE {
             return Err(Error::TooLarge);
         }
-        match Exchange::new(self, operation, request, timeout).map_err(Error::Timer)?.finish() {
-            Ok(answer) => answer.map_err(Error::Refused),
+        let exchange = Exchange::new(self, operation, request, timeout).map_err(Error::Timer)?;
+        match exchange.attended_by(attendant.map(|it| it as _)).finish() {
+            Ok(answer) => answer,
             Err(fault) => Err(Error::Stopped(Arc::clone(self.stopped.insert(Arc::new(fault))))),
         }
     }

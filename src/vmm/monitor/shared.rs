@@ -1,88 +1,67 @@
-//! The monitor as the API's connections share it: each request borrows a vCPU that is idle.
-//!
-//! An idle vCPU has no thread and costs nothing. One that has never been needed has not even booted.
+//! The monitor as the API's connections share it: its workers, and its maintenance vCPU.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use hushfire_sev::Vcpu;
 
+use super::maintenance::{Maintenance, Procedure, Stream};
+use super::workers::Workers;
 use super::{Error, MonitorVm};
 use crate::ending::Ending;
 
-thread_local! {
-    /// KVM is slow to move a vCPU to another thread, so each thread keeps to its last if it can.
-    static LAST_USED: Cell<usize> = const { Cell::new(0) };
-}
-
 pub struct SharedMonitor {
-    pool: Mutex<Pool>,
-    returned: Condvar,
+    pub workers: Workers,
+    /// One procedure runs at a time.
+    maintenance_vcpu: Mutex<MonitorVm>,
+    maintenance: Arc<Maintenance>,
     ending: Arc<Ending>,
-}
-
-struct Pool {
-    idle: BTreeMap<usize, MonitorVm>,
-    waiting: usize,
 }
 
 impl SharedMonitor {
     /// Boots the monitor on the first of a newly launched VM's vCPUs.
-    pub fn boot(vcpus: Vec<Vcpu>, ending: Arc<Ending>) -> Result<Self, Error> {
-        let idle = MonitorVm::boot_several(vcpus)?.into_iter().enumerate().collect();
-        Ok(Self { pool: Mutex::new(Pool { idle, waiting: 0 }), returned: Condvar::new(), ending })
+    pub fn boot(
+        vcpus: Vec<Vcpu>,
+        maintenance: Arc<Maintenance>,
+        ending: Arc<Ending>,
+    ) -> Result<Self, Error> {
+        let mut vms = MonitorVm::boot_several(vcpus)?;
+        let maintenance_vcpu = vms.pop().expect("the launch plan adds one").into();
+        Ok(Self { workers: Workers::new(vms), maintenance_vcpu, maintenance, ending })
     }
 
-    /// Waits for a vCPU and uses it. If the VM stops, so does the instance.
+    /// As [`Workers::with`]. If the VM stops, so does the instance.
     pub fn with<T>(
         &self,
+        is_stateless: bool,
         work: impl FnOnce(&mut MonitorVm) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut pool = self.lock();
-        pool.waiting += 1;
-        let vm = loop {
-            let last = pool.idle.remove(&LAST_USED.get());
-            match last.or_else(|| Some(pool.idle.pop_first()?.1)) {
-                Some(vm) => break vm,
-                None => pool = self.returned.wait(pool).unwrap_or_else(PoisonError::into_inner),
-            }
-        };
-        pool.waiting -= 1;
-        drop(pool);
-        self.lend(vm, work)
+        self.watch(self.workers.with(is_stateless, work))
     }
 
-    /// Lets the monitor reset what this thread's last call used, unless a request would wait.
+    /// As [`Workers::tidy_if_idle`].
     pub fn tidy_if_idle(&self) {
-        let mut pool = self.lock();
-        let vm = (pool.waiting == 0).then(|| pool.idle.remove(&LAST_USED.get())).flatten();
-        drop(pool);
-        match vm.map(|vm| self.lend(vm, MonitorVm::tidy)) {
-            None | Some(Ok(()) | Err(Error::Stopped(_))) => {}
-            Some(Err(error)) => log::warn!("The monitor did not tidy: {error}"),
+        if let Err(error @ Error::Timer(_)) = self.watch(self.workers.tidy_if_idle()) {
+            log::warn!("The monitor did not tidy: {error}");
         }
     }
 
-    fn lend<T>(
+    /// Runs a maintenance procedure, whose frames go to or come from `stream`.
+    pub fn maintain(
         &self,
-        mut vm: MonitorVm,
-        work: impl FnOnce(&mut MonitorVm) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        LAST_USED.set(vm.index);
-        let result = work(&mut vm);
-        let mut pool = self.lock();
-        pool.idle.insert(vm.index, vm);
-        if pool.waiting > 0 {
-            self.returned.notify_one();
-        }
+        (name, argument): (&str, &[u8]),
+        stream: Option<&mut Stream>,
+    ) -> Result<Vec<u8>, Error> {
+        let mut vm = self.maintenance_vcpu.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut procedure =
+            Procedure::new(&self.maintenance, &self.workers, vm.shared.clone(), stream);
+        let result = vm.maintain(name, argument, &mut procedure);
+        self.watch(procedure.finish(result))
+    }
+
+    pub fn watch<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         if let Err(Error::Stopped(fault)) = &result {
             self.ending.announce(Err(fault.to_string()));
         }
         result
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Pool> {
-        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

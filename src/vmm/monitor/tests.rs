@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::ops::Range;
 use std::time::Instant;
 
 use hushfire_protocol::Digest;
@@ -52,6 +53,10 @@ impl MonitorVcpu for Guest {
         self.wants_window = false;
         self.injected.push(vector);
         Ok(())
+    }
+
+    fn discard(&self, pages: Range<u64>) -> Result<(), RunError> {
+        Err(RunError::NotRam(pages.start))
     }
 }
 

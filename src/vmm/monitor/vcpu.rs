@@ -1,5 +1,7 @@
 //! What the mailbox needs of a vCPU.
 
+use std::ops::Range;
+
 use hushfire_sev::{Exit, RunError, Vcpu};
 use vm_memory::VolatileSlice;
 
@@ -22,6 +24,9 @@ pub trait MonitorVcpu {
 
     /// Delivers an interrupt on the next entry, and stops asking for a window.
     fn inject_interrupt(&mut self, vector: u8) -> Result<(), RunError>;
+
+    /// Frees the memory behind private pages that the guest has given back.
+    fn discard(&self, pages: Range<u64>) -> Result<(), RunError>;
 }
 
 impl MonitorVcpu for Vcpu {
@@ -43,5 +48,9 @@ impl MonitorVcpu for Vcpu {
 
     fn inject_interrupt(&mut self, vector: u8) -> Result<(), RunError> {
         Vcpu::inject_interrupt(self, vector)
+    }
+
+    fn discard(&self, pages: Range<u64>) -> Result<(), RunError> {
+        Vcpu::discard(self, pages)
     }
 }

@@ -104,6 +104,8 @@ const API: &[Rule] = &[
     AllowIf { call: prlimit64, argument: 0, mask: !0, values: &[0] },
     // The monitor's deadlines.
     Allow(&[timer_create, timer_settime, timer_delete]),
+    // Freeing its private memory.
+    Allow(&[fallocate]),
 ];
 
 const CLONE_THREAD: u32 = libc::CLONE_THREAD as u32;

@@ -1,4 +1,4 @@
-//! The state file: records, each a [`Header`] and a [`State`] in postcard's encoding.
+//! The state file: records, each a [`Header`] and a [`Record`] in postcard's encoding.
 //!
 //! There is one record, except while a snapshot replaces another. Then the newest comes first.
 
@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::State;
+use super::Record;
 use crate::input::{FileError, Input};
 
 /// The version of the state files that this release writes and reads.
@@ -58,15 +58,15 @@ enum Flaw {
     Inconsistent,
 }
 
-pub(super) fn encode(state: &State) -> postcard::Result<Vec<u8>> {
-    let body = postcard::to_allocvec(state)?;
+pub(super) fn encode(record: &Record) -> postcard::Result<Vec<u8>> {
+    let body = postcard::to_allocvec(record)?;
     let (version, len) = (VERSION.0.into(), (body.len() as u32).into());
     let header = Header { magic: MAGIC, version, len, sha256: Sha256::digest(&body).into() };
     Ok([header.as_bytes(), &body].concat())
 }
 
 /// The states in a file, of which there is at least one.
-pub(super) fn read(path: &Path) -> Result<Vec<State>, FileError> {
+pub(super) fn read(path: &Path) -> Result<Vec<Record>, FileError> {
     with_contents(path, |file| records(file)?.into_iter().map(decode).collect())
 }
 
@@ -107,14 +107,19 @@ fn records(mut file: &[u8]) -> Result<Vec<(Version, &[u8])>, Flaw> {
     Ok(records)
 }
 
-fn decode((version, body): (Version, &[u8])) -> Result<State, Flaw> {
+fn decode((version, body): (Version, &[u8])) -> Result<Record, Flaw> {
     if version != VERSION {
         return Err(Flaw::Version(version));
     }
-    let state: State = postcard::from_bytes(body)?;
-    let vcpu_count = usize::from(state.config.machine_config.vcpu_count);
-    let is_consistent = state.vcpus.len() == vcpu_count && state.config.snp().is_none();
-    is_consistent.then_some(state).ok_or(Flaw::Inconsistent)
+    let record = postcard::from_bytes(body)?;
+    let is_consistent = match &record {
+        Record::Plain(state) => {
+            let vcpu_count = usize::from(state.config.machine_config.vcpu_count);
+            state.vcpus.len() == vcpu_count && state.config.snp().is_none()
+        }
+        Record::Sealed(state) => state.config.snp().is_some(),
+    };
+    is_consistent.then_some(record).ok_or(Flaw::Inconsistent)
 }
 
 /// Keeps the configuration as a config file, so that it is checked like any other.

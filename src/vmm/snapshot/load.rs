@@ -8,7 +8,7 @@ use hushfire_virtio::mmds::Store;
 use kvm_ioctls::Kvm;
 
 use super::request::{BackendType, LoadRequest};
-use super::{Error, State, format, uffd};
+use super::{Error, State, uffd};
 use crate::board::{Board, cannot};
 use crate::config::VmConfig;
 use crate::devices::BootTimer;
@@ -20,13 +20,12 @@ use crate::virtio;
 /// Gives the VM and its configuration. Until its threads start, an error leaves nothing behind.
 pub fn load(
     kvm: &Kvm,
-    request: &LoadRequest,
+    (request, mut states): (&LoadRequest, Vec<State>),
     boot_timer: Option<BootTimer>,
     metadata: &Arc<Store>,
     ending: &Arc<Ending>,
 ) -> Result<(PlainVm, VmConfig), Error> {
     let (backend, path) = request.backend()?;
-    let mut states = format::read(&request.snapshot_path)?;
     for state in &mut states {
         state.vcpus[0].check_vendor()?;
         request.apply(&mut state.config)?;
@@ -68,9 +67,7 @@ fn open(path: &Path, states: &mut Vec<State>) -> Result<File, Error> {
     let ((file, len), expected) = (input.open()?, memory_size(&states[0]));
     states.retain(|state| memory_size(state) == len);
     if states.is_empty() {
-        let flaw = if len < expected { "is cut short" } else { "is too long" };
-        let why = format_args!("it {flaw}: it has {len} bytes, and the snapshot {expected}");
-        return Err(input.invalid(why).into());
+        return Err(super::wrong_size(input, len, expected));
     }
     Ok(file)
 }

@@ -1,6 +1,6 @@
-//! Snapshots of ordinary VMs: a state file in our own `format`, and a `memory_file`.
+//! Snapshots: a state file in our own `format`, and a `memory_file`. The monitor's are `sealed`.
 //!
-//! [`create()`] gathers the state of each `vcpu`, of the `chipset` and of the devices, and puts
+//! For an ordinary VM, [`create()`] gathers the state of each `vcpu`, of the `chipset` and of the devices, and puts
 //! both files in place as `staged` files. [`load()`] builds a new VM around them, whose memory is
 //! that file's or, through `uffd`, another process's to fill.
 //!
@@ -13,6 +13,7 @@ mod load;
 mod memory_file;
 mod msrs;
 mod request;
+pub(crate) mod sealed;
 mod staged;
 mod uffd;
 mod vcpu;
@@ -26,18 +27,25 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::create::create;
 pub use self::format::{VERSION, Version, describe};
 pub(crate) use self::load::load;
+use self::request::BackendType;
 pub(crate) use self::request::{CreateRequest, LoadRequest, SnapshotType};
 use crate::config::{self, VmConfig};
 use crate::devices::SavedPorts;
-use crate::input::FileError;
-use crate::{board, plain, virtio};
+use crate::input::{FileError, Input};
+use crate::{board, monitor, plain, virtio};
 
 /// Why a snapshot cannot be created or loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The host cannot read the VM.
-    #[error("Snapshots are not supported on a confidential microVM.")]
+    #[error("Snapshots are not supported on a confidential microVM that runs Linux.")]
     Confidential,
+    /// Loading it would boot a plain VM in the place of the one that is configured.
+    #[error("the snapshot is a plain VM's, and this microVM is configured as confidential")]
+    NotSealed,
+    /// The monitor has not written it.
+    #[error("cannot seal the snapshot: {0}")]
+    Sealing(monitor::Error),
     /// The VM runs.
     #[error("the microVM must be paused first, with PATCH /vm")]
     NotPaused,
@@ -82,9 +90,50 @@ pub enum Error {
     Virtio(#[from] virtio::Error),
 }
 
-/// All of a VM but its memory. A change to it, at any depth, needs a new [`VERSION`].
+/// What a state file holds. A change to it, at any depth, needs a new [`VERSION`].
 #[derive(Serialize, Deserialize)]
-struct State {
+enum Record {
+    Plain(Box<State>),
+    Sealed(Box<sealed::State>),
+}
+
+/// What a request asks to load.
+pub(crate) enum Snapshot {
+    /// Only its memory tells which of these it is.
+    Plain(Vec<State>),
+    Sealed(Box<sealed::Opened>),
+}
+
+impl Snapshot {
+    pub fn read(request: &LoadRequest) -> Result<Self, Error> {
+        let ((backend, path), mut plain, mut sealed) = (request.backend()?, Vec::new(), Vec::new());
+        for record in format::read(&request.snapshot_path)? {
+            match record {
+                Record::Plain(state) => plain.push(*state),
+                Record::Sealed(state) => sealed.push(*state),
+            }
+        }
+        let may_be_sealed = backend == BackendType::File && !sealed.is_empty();
+        match may_be_sealed.then(|| sealed::open(sealed, path)).transpose()? {
+            Some(Some(mut opened)) => {
+                request.apply(&mut opened.state.config).map(|()| Self::Sealed(opened.into()))
+            }
+            _ if !plain.is_empty() => Ok(Self::Plain(plain)),
+            Some(None) => Err(Error::ForeignMemory(path.into())),
+            None => Err(Error::Request("a sealed snapshot needs the `File` back end")),
+        }
+    }
+}
+
+fn wrong_size(memory_file: Input, len: u64, expected: u64) -> Error {
+    let flaw = if len < expected { "is cut short" } else { "is too long" };
+    let why = format_args!("it {flaw}: it has {len} bytes, and the snapshot {expected}");
+    memory_file.invalid(why).into()
+}
+
+/// All of an ordinary VM but its memory.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct State {
     stamp: Stamp,
     #[serde(with = "format::config_file")]
     config: VmConfig,

@@ -3,13 +3,13 @@
 //! The file that was there is never changed, so a VM that has it mapped is safe too.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::Error;
+use super::{CreateRequest, Error, Record, format};
 use crate::output;
 
 /// Where a file is to go.
@@ -28,8 +28,41 @@ pub struct Staged<'a> {
     file: NamedTempFile,
 }
 
+/// Those of a snapshot's two files.
+pub struct Places {
+    state: Place,
+    pub memory: Place,
+}
+
+impl Places {
+    pub fn new(request: &CreateRequest) -> Result<Self, Error> {
+        let state = Place::new("snapshot", &request.snapshot_path)?;
+        let memory = Place::new("memory file", &request.mem_file_path)?;
+        if state.path == memory.path {
+            return Err(Error::Request("`snapshot_path` and `mem_file_path` name the same file"));
+        }
+        Ok(Self { state, memory })
+    }
+
+    /// Two files cannot be replaced in one step. So the state file holds both the new state and the
+    /// old while the memory file is replaced, and a load takes the one with the memory's stamp.
+    pub fn publish(&self, record: &Record, memory_file: Staged) -> Result<(), Error> {
+        let record =
+            format::encode(record).map_err(|cause| self.state.error(io::Error::other(cause)))?;
+        let stage = |bytes: &[u8]| self.state.stage(bytes.len() as u64, |it| it.write_all(bytes));
+        let new = stage(&record)?;
+        match format::read_raw(&self.state.path) {
+            Ok(old) => [stage(&[record, old].concat())?, memory_file, new]
+                .into_iter()
+                .try_for_each(Staged::publish),
+            // The memory file may be the base of a snapshot whose state is elsewhere.
+            Err(_) => [new, memory_file].into_iter().try_for_each(Staged::publish),
+        }
+    }
+}
+
 impl Place {
-    pub fn new(role: &'static str, path: &Path) -> Result<Self, Error> {
+    fn new(role: &'static str, path: &Path) -> Result<Self, Error> {
         let find = || match fs::metadata(path) {
             Ok(old) if old.is_file() => Ok((path.canonicalize()?, Some(old.permissions()))),
             Ok(_) => Err(io::Error::other("it is not a regular file")),
@@ -51,9 +84,7 @@ impl Place {
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<Staged<'_>, Error> {
         let write = || {
-            if len > output::file_size_limit() {
-                return Err(io::Error::other("it would exceed the limit on a file's size"));
-            }
+            output::check_file_size(len)?;
             let mut file = tempfile::Builder::new()
                 .prefix(".snapshot-")
                 .permissions(self.permissions.clone().unwrap_or(Permissions::from_mode(0o666)))
@@ -65,7 +96,7 @@ impl Place {
         write().map_err(|cause| self.error(cause))
     }
 
-    pub fn error(&self, cause: io::Error) -> Error {
+    fn error(&self, cause: io::Error) -> Error {
         Error::Write(self.role, self.path.clone(), cause)
     }
 
@@ -75,7 +106,7 @@ impl Place {
 }
 
 impl Staged<'_> {
-    pub fn publish(self) -> Result<(), Error> {
+    fn publish(self) -> Result<(), Error> {
         let Self { place, file } = self;
         file.persist(&place.path).map_err(|failure| place.error(failure.error))?;
         let synced = File::open(place.directory()).and_then(|directory| directory.sync_all());

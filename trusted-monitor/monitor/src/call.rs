@@ -21,14 +21,19 @@ impl<M: Machine> Vcpu<M> {
         let (mut call, idle) = gate.open_call(&mut message)?;
         self.machine.lap(Phase::Opening);
         let deployment = call.deployment.clone();
-        let (verdict, idle) = match deployment.signed.chain(call.name) {
-            Some(chain) if !call.ticket.has_session() => (self.run_chain(chain, &mut call)?, None),
-            _ => self.run_function(&call, idle)?,
+        self.origin = None;
+        let chain = deployment.signed.chain(call.name).filter(|_| !call.ticket.has_session());
+        let (verdict, idle) = match chain {
+            Some(chain) => (self.run_chain(chain, &mut call)?, None),
+            None => self.run_function(&call, idle)?,
         };
         let Call { ticket, .. } = call;
         drop(message);
-        let (status, mut draft) = verdict.into_draft()?;
-        draft.profile = *self.machine.lap(Phase::Memory);
+        let (status, mut draft) = verdict.to_draft()?;
+        let ended = (ticket.subject(), status, &verdict);
+        self.monitor.journals.record(&deployment.signed, chain, ended);
+        drop(verdict);
+        (draft.profile, draft.origin) = (*self.machine.lap(Phase::Memory), self.origin);
         Ok(gate.seal_reply(ticket, (status, draft), idle, &mut self.machine))
     }
 
@@ -47,6 +52,7 @@ impl<M: Machine> Vcpu<M> {
         if task.reach.needs_session() && !call.ticket.has_session() {
             return Err(Refusal::NeedsSession);
         }
+        self.note_origin(&function)?;
         let task = Task { input: &[call.input], ..task };
         let Stepped { result, log, survivor, .. } = match idle {
             _ if !call.ticket.has_session() => self.call_and_recycle(&function, &task),
@@ -58,6 +64,21 @@ impl<M: Machine> Vcpu<M> {
         };
         let idle = survivor.map(|trustlet| self.monitor.awake.keep(function, trustlet));
         Ok((Verdict::new(result, log), idle))
+    }
+
+    /// Has the receipt name where `function` came from, beside what it names already.
+    pub fn note_origin(&mut self, function: &Function) -> Result<(), Refusal> {
+        let either = |known, new| match (known, new) {
+            (Some(known), Some(new)) if known != new => Err(Refusal::Origins),
+            _ => Ok(known.or(new)),
+        };
+        // A deployment has one broker.
+        if let Some(new) = function.origin {
+            let known = self.origin.get_or_insert(new);
+            known.snapshot = either(known.snapshot, new.snapshot)?;
+            known.migrated_from = either(known.migrated_from, new.migrated_from)?;
+        }
+        Ok(())
     }
 
     /// Runs a call that shares its state with no other.

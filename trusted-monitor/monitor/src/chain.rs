@@ -54,6 +54,7 @@ impl<M: Machine> Vcpu<M> {
                 }
                 return Ok(Verdict { log, ..self.hand_over(&key, index, &values) });
             };
+            self.note_origin(&function)?;
             let mut stepped = self.run_stage(&function, (chain, stage), &values, call)?;
             stepped.log_after(log);
             let verdict = Verdict::new(stepped.result, stepped.log);

@@ -1,27 +1,46 @@
 //! A function: its code, then the template that loading it makes, and the trustlets kept for calls.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::mem;
 
-use hushfire_protocol::layout::MAX_VCPUS;
+use hushfire_protocol::layout::MAX_WORKERS;
+use hushfire_protocol::trust::{Origin, Target};
 use hushfire_protocol::trustlet::StepKind;
 use spin::{Mutex, Once};
 
 use crate::ending::{Abort, Ending};
-use crate::memory::{self, OutOfMemory, UserAddress};
+use crate::memory::UserAddress;
 use crate::trustlet::{Stepped, Task, Template, Trustlet};
 use crate::{Machine, mailbox};
 
 /// How long a call gives up its vCPU before it looks again whether another has loaded the code.
 const LOADING_NANOS: u64 = 500_000;
 
+/// What makes a function's template.
+pub struct Code {
+    pub files: Vec<u8>,
+    /// The clock while it loads. It is the provider's, so no caller shapes the template.
+    pub unix_nanos: u64,
+}
+
+/// What a function starts from.
+pub enum Body {
+    /// It is loaded by the first call, so that its errors reach a caller, sealed.
+    Code(Code),
+    Template(Box<Template>),
+}
+
 /// A function that its deployment lists.
 pub struct Function {
-    zygote: Arc<Template>,
-    /// Locked by the call that loads it, and emptied once that has succeeded.
-    code: Mutex<Vec<u8>>,
-    /// The clock while the code loads. It is the provider's, so no caller shapes the template.
-    loaded_at: u64,
+    pub target: Target,
+    pub zygote: Arc<Template>,
+    pub origin: Option<Origin>,
+    /// `None` once it has a template.
+    code: Mutex<Option<Arc<Code>>>,
+    /// Held by the call that loads it.
+    loading: Mutex<()>,
     template: Once<Template>,
     /// Where calls tend to write. A new trustlet copies those pages at once.
     will_write: Once<Vec<UserAddress>>,
@@ -30,12 +49,14 @@ pub struct Function {
 }
 
 impl Function {
-    /// A function that is loaded by its first call, so that its errors reach a caller, sealed.
-    pub fn new(zygote: Arc<Template>, code: &[u8], loaded_at: u64) -> Result<Self, OutOfMemory> {
-        let code = memory::concat(&[code], usize::MAX)?.into();
-        let (template, will_write) = (Once::new(), Once::new());
-        let (clean, used) = Default::default();
-        Ok(Self { zygote, code, loaded_at, template, will_write, clean, used })
+    pub fn new(target: Target, zygote: Arc<Template>, body: Body, origin: Option<Origin>) -> Self {
+        let (code, template) = match body {
+            Body::Code(code) => (Some(code.into()), Once::new()),
+            Body::Template(template) => (None, Once::initialized(*template)),
+        };
+        let (code, will_write, (loading, clean, used)) =
+            (code.into(), Once::new(), Default::default());
+        Self { target, zygote, origin, code, loading, template, will_write, clean, used }
     }
 
     /// Runs a call on state that no other call has touched.
@@ -93,6 +114,16 @@ impl Function {
         reused.map_or_else(|| self.fork(machine), Ok)
     }
 
+    /// Drops the trustlets that are kept for calls.
+    pub fn shed(&self) {
+        drop([&self.clean, &self.used].map(|spares| mem::take(&mut *spares.lock())));
+    }
+
+    /// Its code, unless it has a template.
+    pub fn code(&self) -> Option<Arc<Code>> {
+        self.code.lock().clone().filter(|_| !self.template.is_completed())
+    }
+
     pub fn template(&self) -> &Template {
         self.template.get().expect("a function is loaded before it has trustlets")
     }
@@ -103,16 +134,16 @@ impl Function {
 
     /// Tries to make the template, unless another vCPU is at it or has just done it.
     fn load(&self, machine: &mut impl Machine, call: &Task) -> Option<Stepped> {
-        let mut code = self.code.try_lock().filter(|_| !self.template.is_completed())?;
-        let (kind, unix_nanos) = (StepKind::Load, self.loaded_at);
-        let task = Task { kind, input: &[&code], objects: &[], unix_nanos, ..*call };
+        let (_loading, code) = (self.loading.try_lock()?, self.code()?);
+        let (kind, unix_nanos) = (StepKind::Load, code.unix_nanos);
+        let task = Task { kind, input: &[&code.files], objects: &[], unix_nanos, ..*call };
         let mut loaded = match self.zygote.derive() {
             Ok(trustlet) => trustlet.step(machine, &task),
             Err(ending) => Stepped::ended(ending),
         };
         if let Some(template) = loaded.freeze() {
             self.template.call_once(|| template);
-            *code = Vec::new();
+            *self.code.lock() = None;
         }
         Some(loaded)
     }
@@ -121,7 +152,7 @@ impl Function {
 /// More spares than vCPUs would never be used.
 fn keep(spares: &Mutex<Vec<Trustlet>>, trustlet: Trustlet) {
     let mut spares = spares.lock();
-    if spares.len() < MAX_VCPUS {
+    if spares.len() < MAX_WORKERS {
         spares.push(trustlet);
     }
 }

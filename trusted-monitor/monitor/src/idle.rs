@@ -3,6 +3,7 @@
 //! The few that were used last keep their trustlets. Any other is parked: it keeps only the words
 //! in which it differs from its template, and its trustlet goes back to the function.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -12,7 +13,8 @@ use spin::Mutex;
 use crate::Machine;
 use crate::ending::Ending;
 use crate::function::Function;
-use crate::trustlet::{Parked, Trustlet};
+use crate::memory::OutOfMemory;
+use crate::trustlet::{Parked, Template, Trustlet};
 
 /// How many stay awake when the host lets the monitor tidy.
 const FEW: usize = 16;
@@ -26,17 +28,49 @@ pub struct Idle {
     state: Mutex<Option<State>>,
 }
 
-enum State {
-    Awake(Trustlet),
-    Parked(Parked),
+pub enum State {
+    Awake(Box<Trustlet>),
+    Parked(Arc<Parked>),
+}
+
+/// A session's state at one moment, which its later calls leave alone.
+pub enum Capture {
+    Parked(Arc<Parked>),
+    Checkpoint(Box<Template>),
+}
+
+impl Capture {
+    /// About how many bytes it takes to send, after the capture before it.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Parked(parked) => parked.size(),
+            Self::Checkpoint(template) => template.size(),
+        }
+    }
 }
 
 impl Idle {
+    pub fn new(function: Arc<Function>, state: State) -> Arc<Self> {
+        Arc::new(Self { function, state: Some(state).into() })
+    }
+
+    /// Its state, which no call may take meanwhile. The time does not grow with a large one.
+    pub fn capture(&self) -> Result<Capture, OutOfMemory> {
+        let template = self.function.template();
+        Ok(match self.state.lock().as_mut().expect("the session waits for a call") {
+            State::Parked(parked) => Capture::Parked(parked.clone()),
+            State::Awake(trustlet) if trustlet.is_quick_to_reset(template) => {
+                Capture::Parked(template.park(trustlet).ok_or(OutOfMemory)?.into())
+            }
+            State::Awake(trustlet) => Capture::Checkpoint(trustlet.checkpoint()?.into()),
+        })
+    }
+
     /// The trustlet for its next call.
     pub fn wake(&self, machine: &mut impl Machine) -> Result<Trustlet, Ending> {
         let state = self.state.lock().take();
         match state.expect("the gate gives a session's state to one call") {
-            State::Awake(trustlet) => Ok(trustlet),
+            State::Awake(trustlet) => Ok(*trustlet),
             State::Parked(parked) => {
                 let clean = self.function.clean_trustlet(machine)?;
                 parked.resume_in(clean, machine)
@@ -48,9 +82,9 @@ impl Idle {
         let mut state = self.state.lock();
         if let Some(State::Awake(trustlet)) = &mut *state
             && let Some(parked) = self.function.template().park(trustlet)
-            && let Some(State::Awake(trustlet)) = state.replace(State::Parked(parked))
+            && let Some(State::Awake(trustlet)) = state.replace(State::Parked(parked.into()))
         {
-            self.function.recycle(trustlet);
+            self.function.recycle(*trustlet);
         }
     }
 }
@@ -63,7 +97,7 @@ impl Awake {
     /// Keeps the state that a session's call has left.
     pub fn keep(&self, function: Arc<Function>, trustlet: Trustlet) -> Arc<Idle> {
         self.park_beyond(MOST - 1);
-        let idle = Arc::new(Idle { function, state: Some(State::Awake(trustlet)).into() });
+        let idle = Idle::new(function, State::Awake(trustlet.into()));
         let mut awake = self.0.lock();
         awake.retain(|idle| idle.strong_count() > 0);
         awake.push_back(Arc::downgrade(&idle));
@@ -78,6 +112,12 @@ impl Awake {
     /// Parks all but a few, and gives the function of each.
     pub fn thin_out(&self) -> Vec<Arc<Function>> {
         self.park_beyond(FEW)
+    }
+
+    /// Parks the sessions of the functions that `may_park`.
+    pub fn park_where(&self, may_park: impl Fn(&Function) -> bool) {
+        let awake: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
+        awake.iter().filter(|idle| may_park(&idle.function)).for_each(|idle| idle.park());
     }
 
     fn park_beyond(&self, count: usize) -> Vec<Arc<Function>> {

@@ -7,6 +7,7 @@ use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
 use hushfire_protocol::{Digest, PAGE_SIZE};
 use sha2::{Digest as _, Sha256};
 use spin::Once;
+use zerocopy::IntoBytes;
 
 use crate::ending::Abort;
 use crate::memory::{self, OutOfMemory, Page, SharedPage};
@@ -34,6 +35,19 @@ impl Image {
         let mut blocks = memory::with_capacity(index.hashes.len())?;
         blocks.extend(index.hashes.iter().map(|&hash| Block { hash, pages: Once::new() }));
         Ok(Self { digest: index.digest(), header: index.header, blocks })
+    }
+
+    /// The digest of its index.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// The bytes of its index.
+    pub fn index(&self) -> Result<Vec<u8>, OutOfMemory> {
+        let mut index = memory::with_capacity(self.header.index_len())?;
+        index.extend(self.header.as_bytes());
+        index.extend(self.blocks.iter().flat_map(|block| block.hash));
+        Ok(index)
     }
 
     /// The length of the contents.

@@ -2,6 +2,7 @@
 //!
 //! This library is all of its logic, in safe Rust over a [`Machine`]; the binary supplies the real
 //! one. To follow a call, read [`service`], then `call`, `function`, [`trustlet`] and [`memory`].
+//! `maintenance` has the procedures that are not calls.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -11,18 +12,22 @@ mod amd_sp;
 mod call;
 mod chain;
 mod ending;
+mod frames;
 mod function;
 mod ghcb;
 mod idle;
 mod image;
+mod journal;
 mod machine;
 mod mailbox;
+mod maintenance;
 pub mod memory;
 #[cfg(test)]
 mod mock;
 mod refusal;
 pub mod service;
 mod stopwatch;
+mod templates;
 pub mod trustlet;
 mod verdict;
 

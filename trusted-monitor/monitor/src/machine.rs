@@ -24,6 +24,20 @@ pub trait Machine: CryptoRng {
     /// Whether there is memory left for one more request.
     fn has_room(&self) -> bool;
 
+    /// Rescinds about `most` bytes that are free, or fewer if they are scattered. Says how many it
+    /// has, and whether there may be more. The heap takes them back when it needs them.
+    ///
+    /// `tell_host` gets the start and end of each run. While other vCPUs have to be waited for, it
+    /// is called again with none. It has to exit to the host each time.
+    fn give_back(
+        &mut self,
+        most: u64,
+        tell_host: impl FnMut(&mut Self, &[[u64; 2]]),
+    ) -> (u64, bool);
+
+    /// The bytes of RAM.
+    fn memory_size(&self) -> u64;
+
     /// Whether the CPUID page lists the SHA extensions.
     fn has_sha(&self) -> bool;
 

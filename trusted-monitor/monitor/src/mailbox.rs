@@ -12,6 +12,7 @@ use hushfire_protocol::layout::{INCOMING, MAILBOX_DATA, OUTGOING};
 use hushfire_protocol::mailbox::{
     CHUNK_SIZE, DOORBELL, Incoming, MAX_MESSAGE_SIZE, Operation, Outgoing, Reason,
 };
+use hushfire_protocol::maintenance::Turn;
 use hushfire_protocol::trust::Phase;
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
@@ -19,7 +20,7 @@ use crate::ending::Abort;
 use crate::memory::{self, OutOfMemory};
 use crate::{Machine, Stopwatch, ghcb};
 
-/// Why the mailbox holds no request.
+/// Why the mailbox holds no request, or no answer.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// The operation is unknown.
@@ -28,6 +29,9 @@ pub enum Error {
     /// The length is past the limit.
     #[error("the request is longer than the limit of {MAX_MESSAGE_SIZE} bytes")]
     TooLong,
+    /// The host does not go on with a maintenance procedure.
+    #[error("the host has cancelled the procedure")]
+    Cancelled,
     /// There is no room for it.
     #[error(transparent)]
     Memory(#[from] OutOfMemory),
@@ -102,6 +106,31 @@ pub fn errand(
     machine.read_shared(MAILBOX_DATA, number.as_mut_bytes());
     machine.read_shared(MAILBOX_DATA + size_of_val(&number) as u64, filled);
     Ok((number, filled.len()))
+}
+
+/// Takes a maintenance procedure's turn, with at most a chunk of data, and gives the host's answer.
+pub fn turn(machine: &mut impl Machine, turn: Turn, data: &[u8]) -> Result<Vec<u8>, Error> {
+    let mut answer = Vec::new();
+    turn_into(machine, turn, data, &mut answer).map(|()| answer)
+}
+
+/// The same, with a buffer that is used again.
+pub fn turn_into(
+    machine: &mut impl Machine,
+    turn: Turn,
+    data: &[u8],
+    answer: &mut Vec<u8>,
+) -> Result<(), Error> {
+    machine.write_shared(MAILBOX_DATA, data);
+    ask(machine, Outgoing::new(Reason::Turn, turn as u64, data.len() as u64));
+    let Incoming { len, expired: 0, .. } = incoming(machine) else {
+        return Err(Error::Cancelled);
+    };
+    let len = CHUNK_SIZE.min(len as usize);
+    answer.try_reserve_exact(len.saturating_sub(answer.len())).or(Err(OutOfMemory))?;
+    answer.resize(len, 0);
+    machine.read_shared(MAILBOX_DATA, answer);
+    Ok(())
 }
 
 /// Gives up the vCPU for a while.

@@ -86,6 +86,14 @@ impl Machine for Mock {
         true
     }
 
+    fn give_back(&mut self, _: u64, _: impl FnMut(&mut Self, &[[u64; 2]])) -> (u64, bool) {
+        (0, false)
+    }
+
+    fn memory_size(&self) -> u64 {
+        0
+    }
+
     fn has_sha(&self) -> bool {
         false
     }

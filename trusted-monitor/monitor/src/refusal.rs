@@ -34,4 +34,25 @@ pub enum Refusal {
     Progress,
     #[error("the function may open connections, so it runs only in a session")]
     NeedsSession,
+    #[error("the chain's functions are from several snapshots or migrations")]
+    Origins,
+    #[error("the monitor has handed over to another, and serves no more")]
+    Retired,
+    #[error("there is no such maintenance procedure")]
+    NoProcedure,
+    #[error("the procedure's argument has to be {0}")]
+    Argument(&'static str),
+    #[error("deployment {0:?} does not allow the maintenance procedure `{1}`")]
+    NotAllowed(String, &'static str),
+    #[error("the state that was sent is not well-formed")]
+    State,
+    #[error("the monitor holds no deployment")]
+    NoDeployment,
+    #[error("a deployment was withdrawn meanwhile")]
+    Withdrawn,
+    #[error(
+        "the current deployment {0:?} lists none of the snapshot's functions, with the same code \
+         on the same zygote image"
+    )]
+    Outdated(String),
 }

@@ -6,23 +6,26 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::layout::MAX_VCPUS;
 use hushfire_protocol::mailbox::Operation;
 use hushfire_protocol::stop::Stop;
-use hushfire_protocol::trust::{ChipKey, Gate, MonitorKeys, Realm, Target};
+use hushfire_protocol::trust::{ChipKey, Gate, MonitorKeys, Origin, Realm, Target};
 use hushfire_protocol::trustlet::StepKind;
 use hushfire_protocol::zygote::Index;
 use spin::Mutex;
 
 use crate::Machine;
 use crate::amd_sp::{self, LazyChipKey};
-use crate::function::Function;
+use crate::function::{Body, Code, Function};
 use crate::idle::{Awake, Idle};
 use crate::image::Image;
+use crate::journal::Journals;
 use crate::mailbox::{self, Request};
-use crate::memory::OutOfMemory;
+use crate::memory::{self, OutOfMemory};
 use crate::refusal::Refusal;
 use crate::trustlet::{Stepped, Task, Template, Trustlet};
 use crate::verdict::Verdict;
@@ -38,6 +41,11 @@ pub struct Monitor {
     pub(crate) awake: Awake,
     zygotes: Mutex<BTreeMap<Digest, Arc<Template>>>,
     functions: Mutex<BTreeMap<Target, Arc<Function>>>,
+    pub(crate) journals: Journals,
+    /// As the host states it. Whoever checks a claim finds out if that is wrong.
+    pub(crate) worker_count: AtomicU8,
+    /// Set for good when it hands over to another monitor.
+    pub(crate) is_retired: AtomicBool,
 }
 
 impl Monitor {
@@ -50,14 +58,23 @@ impl Monitor {
     ) -> Result<&'static Self, Stop> {
         let keys = MonitorKeys::generate(realm, machine);
         let report = amd_sp::report(machine, vmpck, keys.report_data())?;
-        let (awake, zygotes, functions) = Default::default();
-        let (gate, chip_key) = (Gate::new(keys, &report), LazyChipKey::new(vmpck, &report));
-        Ok(Box::leak(Box::new(Self { libos, gate, chip_key, awake, zygotes, functions })))
+        Ok(Box::leak(Box::new(Self {
+            libos,
+            gate: Gate::new(keys, &report),
+            chip_key: LazyChipKey::new(vmpck, &report),
+            awake: Awake::default(),
+            zygotes: Mutex::default(),
+            functions: Mutex::default(),
+            journals: Journals::default(),
+            worker_count: AtomicU8::new(1),
+            is_retired: AtomicBool::new(false),
+        })))
     }
 
     /// Answers the requests in one vCPU's mailbox for ever.
     pub fn serve(&'static self, machine: impl Machine) -> ! {
-        let mut vcpu = Vcpu { monitor: self, machine, tsc_khz: 1, untidy: Vec::new() };
+        let mut vcpu =
+            Vcpu { monitor: self, machine, tsc_khz: 1, untidy: Vec::new(), origin: None };
         let mut answer = Ok(Vec::new());
         loop {
             let untidy = !vcpu.untidy.is_empty() || self.awake.is_crowded();
@@ -73,17 +90,33 @@ impl Monitor {
         self.functions.lock().get(target).cloned()
     }
 
+    pub(crate) fn check_serving(&self) -> Result<(), Refusal> {
+        if self.is_retired.load(SeqCst) { Err(Refusal::Retired) } else { Ok(()) }
+    }
+
+    /// The functions that it has of a deployment.
+    pub(crate) fn functions_of(&self, deployment: &Digest) -> Vec<Arc<Function>> {
+        let functions = self.functions.lock();
+        functions.values().filter(|it| it.target.deployment == *deployment).cloned().collect()
+    }
+
+    /// One that is here already stays.
+    pub(crate) fn add_function(&self, function: &Arc<Function>) {
+        self.functions.lock().entry(function.target).or_insert_with(|| function.clone());
+    }
+
     fn load_function(&self, message: &mut [u8]) -> Result<(), Refusal> {
         let opened = self.gate.open_function(message)?;
         let zygote = self.zygotes.lock().get(&opened.target.zygote).cloned();
         let zygote = zygote.ok_or(Refusal::NoZygote)?;
-        let function = Arc::new(Function::new(zygote, opened.code, opened.unix_nanos)?);
-        self.functions.lock().entry(opened.target).or_insert(function);
+        let files = memory::concat(&[opened.code], usize::MAX)?;
+        let body = Body::Code(Code { files, unix_nanos: opened.unix_nanos });
+        self.add_function(&Function::new(opened.target, zygote, body, None).into());
         Ok(())
     }
 
     /// Calls that are under way keep what they use, and finish.
-    fn withdraw(&self, hash: &[u8]) -> Result<(), Refusal> {
+    pub(crate) fn withdraw(&self, hash: &[u8]) -> Result<(), Refusal> {
         let hash = self.gate.withdraw(hash)?;
         let mut functions = self.functions.lock();
         let gone: Vec<_> = functions.extract_if(.., |it, _| it.deployment == hash).collect();
@@ -107,6 +140,8 @@ pub(crate) struct Vcpu<M> {
     pub tsc_khz: u64,
     /// The functions that its last call left a used trustlet with.
     pub untidy: Vec<Arc<Function>>,
+    /// For the present call's receipt.
+    pub origin: Option<Origin>,
 }
 
 impl<M: Machine> Vcpu<M> {
@@ -117,6 +152,7 @@ impl<M: Machine> Vcpu<M> {
             operation,
             Operation::CloseSession
                 | Operation::ExpireSessions
+                | Operation::Maintain
                 | Operation::Tidy
                 | Operation::Withdraw
         );
@@ -124,11 +160,16 @@ impl<M: Machine> Vcpu<M> {
             return Err(OutOfMemory.into());
         }
         let monitor @ Monitor { gate, .. } = self.monitor;
+        if operation != Operation::Maintain {
+            monitor.check_serving()?;
+        }
         match operation {
+            Operation::Maintain => return self.maintain(&body),
             Operation::Attest => return Ok(gate.evidence()),
             Operation::PrepareVcpus => match body[..] {
                 [count] if usize::from(count) <= MAX_VCPUS => {
                     self.machine.prepare_vcpus(count.into(), monitor)?;
+                    monitor.worker_count.store(count.saturating_sub(1), SeqCst);
                 }
                 _ => return Err(Refusal::VcpuCount),
             },

@@ -38,7 +38,7 @@ impl Verdict {
     }
 
     /// The reply's plaintext; or that of an abort, if there is no room for it.
-    pub fn into_draft(self) -> Result<(Status, Draft), TrustError> {
+    pub fn to_draft(&self) -> Result<(Status, Draft), TrustError> {
         self.draft().or_else(|_| Self::aborted(Abort::Memory).draft())
     }
 

@@ -12,7 +12,7 @@ use hushfire_nucleus::{
 };
 use hushfire_protocol::layout::{self, pte, segment};
 use hushfire_protocol::stop::Stop;
-use hushfire_protocol::{descriptors, ghcb, terminate, trustlet, validate_loop};
+use hushfire_protocol::{descriptors, ghcb, rescind_loop, terminate, trustlet, validate_loop};
 
 /// The virtual address of the code page: the start of the last large page.
 const HIGH: i64 = -(layout::LARGE_PAGE as i64);
@@ -97,12 +97,18 @@ called:
     iretq
 2:  cmp dword ptr [rax], {stop}
     je terminate
-    cmp dword ptr [rax], {validate}
+    cmp dword ptr [rax], {rescind}
+    jne 2f
+    "#,
+    rescind_loop!(),
+    r#"
+    jmp 3f
+2:  cmp dword ptr [rax], {validate}
     jne unexpected
     "#,
     validate_loop!(),
     r#"
-    mov edi, {stop_validation}
+3:  mov edi, {stop_validation}
     test eax, eax
     jnz terminate
     iretq
@@ -265,6 +271,7 @@ tss:
     enter = const call::ENTER,
     exit = const call::EXIT,
     validate = const call::VALIDATE,
+    rescind = const call::RESCIND,
     switch = const call::SWITCH,
     stop = const call::STOP,
     no_fault = const NO_FAULT,

@@ -11,6 +11,8 @@ const BOOT_LINUX: [&str; 3] = ["virtio", "linux-boot", "firmware"];
 
 pub fn rows(workspace: &Workspace, names: &[String], json: bool) -> Result<()> {
     setup::pip()?;
+    setup::require("curl", &["--version"], "curl")?;
+    setup::require("openssl", &["version"], "openssl")?;
     if names.is_empty() || names.iter().any(|name| BOOT_LINUX.contains(&name.as_str())) {
         setup::ip()?;
         setup::require_file("/usr/share/ovmf/OVMF.fd", "ovmf")?;

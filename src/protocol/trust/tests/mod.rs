@@ -4,6 +4,7 @@ mod broker;
 mod calls;
 mod chains;
 mod deployments;
+mod migration;
 mod sessions;
 
 use alloc::vec;
@@ -63,6 +64,7 @@ impl Provider {
             chains: Vec::new(),
             limits: Limits::default(),
             persistent: true,
+            upkeep: Upkeep::new(key.log_key()),
             releases: vec![release_digest(b"verifier", b"monitor")],
             tcb_floor: TcbFloor::default(),
         };

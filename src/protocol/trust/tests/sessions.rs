@@ -6,7 +6,7 @@ fn start(provider: &Provider, monitor: &Monitor) -> (Vec<u8>, Handshake) {
     Handshake::start(&provider.deployment, "echo", monitor, &mut rng()).unwrap()
 }
 
-fn opened() -> (Gate, Monitor, Session) {
+pub fn opened() -> (Gate, Monitor, Session) {
     let (gate, monitor, provider) = deployed();
     let (hello, handshake) = start(&provider, &monitor);
     let welcome = gate.open_session(&hello, &mut rng()).unwrap();

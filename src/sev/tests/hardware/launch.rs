@@ -172,3 +172,18 @@ fn linux_finds_kvm_in_the_cpuid_page_and_its_apic_id_in_kvm() {
     let ids = named(&calls, "KVM_SET_CPUID2").into_iter().map(|call| call.bytes[8 + 3 * 40 + 19]);
     assert_eq!(ids.collect::<Vec<_>>(), [0, 1, 2]);
 }
+
+#[test]
+fn discarding_punches_a_hole_at_the_pages_offset_in_the_guest_memfd() {
+    use std::os::unix::fs::FileExt;
+
+    let (_vm, vcpus) = launch().unwrap();
+    let descriptor = named(&calls(), "KVM_CREATE_GUEST_MEMFD")[0].result;
+    let path = format!("/proc/self/fd/{descriptor}");
+    let private = std::fs::File::options().read(true).write(true).open(path).unwrap();
+    let mut pages = [[1; 4096]; 3];
+    private.write_all_at(pages.as_flattened(), 3 * GIB).unwrap();
+    vcpus[0].discard(4 * GIB + 4096..4 * GIB + 8192).unwrap();
+    private.read_exact_at(pages.as_flattened_mut(), 3 * GIB).unwrap();
+    assert!(pages == [[1; 4096], [0; 4096], [1; 4096]]);
+}

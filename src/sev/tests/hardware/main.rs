@@ -11,10 +11,10 @@ use hushfire_sev::{ConfidentialVm, LaunchError, LaunchPlan, LaunchSpec, Settings
 
 use crate::fake_kvm::{C_BIT, Call, KERNEL};
 
-/// Two vCPUs, and RAM on both sides of the hole.
+/// Two vCPUs, with the one for maintenance, and RAM on both sides of the hole.
 fn plan() -> LaunchPlan<'static> {
     let spec = LaunchSpec::new(b"verifier", kernel::monitor().leak(), 5 * GIB, C_BIT);
-    LaunchPlan::new(&LaunchSpec { vcpu_count: 2, ..spec }).unwrap()
+    LaunchPlan::new(&spec).unwrap()
 }
 
 fn launch() -> Result<(ConfidentialVm, Vec<Vcpu>), LaunchError> {

@@ -30,8 +30,8 @@ fn the_digest_agrees_with_sev_snp_measure() {
     let kernel = kernel::monitor();
     let command_line =
         "reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux i8042.dumbkbd";
-    let plan =
-        LaunchPlan::new(&LaunchSpec { vcpu_count: 2, command_line, ..spec(&kernel) }).unwrap();
+    // Two vCPUs, with the one for maintenance.
+    let plan = LaunchPlan::new(&LaunchSpec { command_line, ..spec(&kernel) }).unwrap();
     assert_eq!(
         hex::encode(plan.digest()),
         "aac29fd19af7a070bd72fd8e87c6a8e6b76d14703348f7a505a216bdab88126e1080c07e0b6e62a43090cceb0923a554"
@@ -59,7 +59,7 @@ fn simulation_changes_only_the_c_bit() {
     assert_eq!(real_words.len(), simulated_words.len());
     let changes = real_words.iter().zip(simulated_words).map(|(a, b)| a ^ b).filter(|&x| x != 0);
     // The boot table's two entries, and each vCPU's CR3.
-    assert_eq!(changes.collect::<Vec<_>>(), [1 << real_c_bit | 1 << 38; 4]);
+    assert_eq!(changes.collect::<Vec<_>>(), [1 << real_c_bit | 1 << 38; 5]);
     assert_ne!(real.digest(), simulated.digest());
 }
 

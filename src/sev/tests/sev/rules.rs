@@ -153,7 +153,7 @@ breaks!(
 breaks!(
     starting_a_vcpu_that_does_not_exist,
     Rule::BadApCreation("there is no such vCPU"),
-    ["register_ghcb; fill_ghcb 0x80000013, 0x100000001, 0x401000; use_ghcb"]
+    ["register_ghcb; fill_ghcb 0x80000013, 0x200000001, 0x401000; use_ghcb"]
 );
 breaks!(starting_a_vcpu_on_an_ordinary_page, Rule::BadApCreation(why) if why.contains("RMPADJUST"), [
     "validate PRIVATE+0x1000; register_ghcb; fill_ghcb 0x80000013, 1, 0x401000; use_ghcb"

@@ -51,7 +51,7 @@ fn a_report_states_the_launch() {
     assert_eq!(report.verify(&expected(&guest), Signer::Simulator), Ok(()));
     assert!(report.is_simulated());
     assert_eq!((report.policy(), report.host_data()), (0x3001f, &[9; 32]));
-    assert_eq!(guest.vm.counters().amd_sp_commands, 8);
+    assert_eq!(guest.vm.counters().amd_sp_commands, 9);
 
     // An independent parser finds the same fields.
     let theirs: sev::firmware::guest::AttestationReport =

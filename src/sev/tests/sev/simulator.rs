@@ -3,12 +3,14 @@
 use hushfire_protocol::layout::{self, GIB, INCOMING, STAGED_MANIFEST, WINDOW};
 use hushfire_protocol::mailbox::DEADLINE_VECTOR;
 use hushfire_protocol::stop::Stop;
-use hushfire_protocol::validate_loop;
-use hushfire_sev::{ConfidentialVm, Counters, Exit, LaunchPlan, LaunchSpec, RunError, Settings};
+use hushfire_protocol::{rescind_loop, validate_loop};
+use hushfire_sev::{
+    ConfidentialVm, Counters, Exit, LaunchPlan, LaunchSpec, Rule, RunError, Settings,
+};
 use kvm_bindings::{KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, kvm_guest_debug};
 use kvm_ioctls::{Kvm, VcpuExit};
 
-use crate::guest::{guest, launch};
+use crate::guest::{RAM, guest, launch};
 use crate::kernel::{self, COMPRESSED, MIB, PVALIDATE, SETUP_SIZE};
 
 #[test]
@@ -21,7 +23,7 @@ fn a_vcpu_starts_in_the_planned_state() {
     );
     let mut guest = launch!(code, |spec, _| spec.vcpu_count = 3);
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
-    let expected = [2, layout::scratch_end(0), layout::CR0, layout::CR4, layout::EFER, 7];
+    let expected = [3, layout::scratch_end(0), layout::CR0, layout::CR4, layout::EFER, 7];
     assert_eq!(guest.output::<[u64; 6]>(), expected);
     assert!(guest.vcpu.tsc_khz() > 0);
 }
@@ -57,8 +59,32 @@ fn the_validation_loop_takes_one_exit() {
     assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
     assert_eq!(guest.output::<[u64; 2]>(), [0, 0x60_3000]);
     let expected =
-        Counters { exits: 4, pages_validated: 516, page_state_changes: 0, amd_sp_commands: 7 };
+        Counters { exits: 4, pages_validated: 516, page_state_changes: 0, amd_sp_commands: 8 };
     assert_eq!(guest.vm.counters(), expected);
+}
+
+#[test]
+fn pages_are_discarded_only_once_rescinded_which_takes_one_exit() {
+    let mut guest = launch!(guest!(
+        "mov esi, offset PRIVATE; mov edi, offset PRIVATE + 0x4000",
+        validate_loop!(),
+        "store PRIVATE+0x1000, 1; store PRIVATE+0x3000, 2",
+        "mov esi, offset PRIVATE + 0x1000; mov edi, offset PRIVATE + 0x3000",
+        rescind_loop!(),
+        "mov [OUTPUT], rax; hlt",
+        "validate PRIVATE+0x1000; mov rax, [PRIVATE + 0x1000]; mov [OUTPUT + 8], rax",
+        "mov rax, [PRIVATE + 0x3000]; mov [OUTPUT + 16], rax",
+    ));
+    assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
+    assert_eq!(guest.vm.counters().exits, 3);
+    let too_much = guest.vcpu.discard(RAM + 0x1000..RAM + 0x4000);
+    assert!(
+        matches!(too_much, Err(RunError::Rule(Rule::DiscardedValid(at))) if at == RAM + 0x3000)
+    );
+    assert!(matches!(guest.vcpu.discard(RAM + 1..RAM + 0x2000), Err(RunError::NotRam(_))));
+    guest.vcpu.discard(RAM + 0x1000..RAM + 0x3000).unwrap();
+    assert_eq!(guest.vcpu.run().unwrap(), Exit::Halt);
+    assert_eq!(guest.output::<[u64; 3]>(), [0, 0, 2]);
 }
 
 #[test]

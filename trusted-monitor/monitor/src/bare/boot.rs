@@ -4,7 +4,7 @@ use core::slice;
 
 use hushfire_monitor::memory::Frontier;
 use hushfire_protocol::guest_message::VMPCK0_OFFSET;
-use hushfire_protocol::layout::{self, LARGE_PAGE};
+use hushfire_protocol::layout::{self, HOLE, LARGE_PAGE};
 use hushfire_protocol::manifest::Manifest;
 use hushfire_protocol::stop::Stop;
 
@@ -89,6 +89,7 @@ pub unsafe fn boot() -> Booted {
         index: 0,
         exchange,
         nucleus_entry,
+        memory_size: ram_end - if ram_end > HOLE.end { HOLE.end - HOLE.start } else { 0 },
         stopwatch: Default::default(),
     };
     Booted { machine, c_bit, vmpck, libos }

@@ -1,5 +1,6 @@
 //! The real [`Machine`].
 
+use alloc::vec::Vec;
 use core::arch::asm;
 use core::arch::x86_64::{_rdrand64_step, _rdtsc};
 use core::convert::Infallible;
@@ -13,7 +14,8 @@ use hushfire_protocol::layout::{VCPU_STRIDE, WINDOW};
 use hushfire_protocol::stop::Stop;
 use rand_core::{TryCryptoRng, TryRng};
 
-use super::{heap, nucleus, switch, vcpus};
+use super::heap::{self, Loan};
+use super::{nucleus, switch, tlb, vcpus};
 
 /// RDRAND may fail for a moment. One that fails this often is broken.
 const RDRAND_TRIES: usize = 1000;
@@ -28,6 +30,7 @@ pub struct Bare {
     pub(super) exchange: usize,
     /// The root entry that maps the nucleus with that exchange.
     pub(super) nucleus_entry: u64,
+    pub(super) memory_size: u64,
     pub(super) stopwatch: Stopwatch,
 }
 
@@ -44,7 +47,8 @@ impl Machine for Bare {
         // SAFETY: tables come from `empty_tables`, and let ring 3 write only to pages that they alone
         // own. We hold them exclusively, so no reference to such a page exists and no other vCPU runs
         // on them. They now map our exchange.
-        unsafe { switch::run(self.exchange as *mut _, tables.root(), registers) }
+        let run = || unsafe { switch::run(self.exchange as *mut _, tables.root(), registers) };
+        tlb::away(self.index, run)
     }
 
     fn empty_tables(&self) -> Result<PageTables, OutOfMemory> {
@@ -57,6 +61,32 @@ impl Machine for Bare {
 
     fn has_room(&self) -> bool {
         heap::has_room()
+    }
+
+    fn give_back(
+        &mut self,
+        most: u64,
+        mut tell_host: impl FnMut(&mut Self, &[[u64; 2]]),
+    ) -> (u64, bool) {
+        let loans = heap::borrow(most);
+        let runs: Vec<_> = loans.iter().flat_map(Loan::runs).map(|it| [it.start, it.end]).collect();
+        for &[start, end] in &runs {
+            // SAFETY: they are free, and nothing can allocate them before they are settled.
+            unsafe { nucleus::rescind(start..end) };
+        }
+        tlb::mark_all_stale();
+        tell_host(self, &runs);
+        while tlb::is_any_in_use() {
+            tell_host(self, &[]);
+        }
+        // SAFETY: each run has been rescinded, and each vCPU has flushed or will before it goes on.
+        unsafe { heap::settle(&loans) };
+        let given = runs.iter().map(|[start, end]| end - start).sum();
+        (given, given >= most || loans.len() == loans.capacity())
+    }
+
+    fn memory_size(&self) -> u64 {
+        self.memory_size
     }
 
     fn has_sha(&self) -> bool {
@@ -87,7 +117,7 @@ impl Machine for Bare {
     }
 
     fn vmgexit(&mut self) {
-        nucleus::vmgexit();
+        tlb::away(self.index, nucleus::vmgexit);
     }
 }
 

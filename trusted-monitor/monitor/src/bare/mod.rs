@@ -1,5 +1,6 @@
 //! The bare machine: everything in the monitor that touches an address or a register directly.
 
+mod balloon;
 mod boot;
 mod heap;
 mod identity;
@@ -7,6 +8,7 @@ mod machine;
 mod nucleus;
 mod slabs;
 mod switch;
+mod tlb;
 mod vcpus;
 
 pub use boot::{Booted, boot};

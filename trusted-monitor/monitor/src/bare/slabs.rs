@@ -1,9 +1,13 @@
 //! Packs page-aligned items into slabs, since a general allocator's tag would cost each a page.
 
 use core::alloc::Layout;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::{iter, mem};
 
 use hushfire_protocol::PAGE_SIZE;
+
+use super::nucleus;
 
 const SLAB_PAGES: usize = 64;
 const SLAB_ALIGN: usize = SLAB_PAGES * PAGE_SIZE;
@@ -16,8 +20,42 @@ pub const SLAB: Layout = layout(HEADER_OFFSET + size_of::<Header>(), SLAB_ALIGN)
 struct Header {
     /// A bit for each item that is free.
     free: u64,
+    /// A bit for each of those that the host has been given, and that is not valid.
+    absent: u64,
     /// The next slab with a free item, if this one has one.
     next: *mut Header,
+}
+
+impl Header {
+    fn take_back(&mut self, item: Layout) {
+        let bits = mem::take(&mut self.absent);
+        for pages in (Items { header: self, item, bits }).runs() {
+            // SAFETY: they were rescinded, and are no longer marked as that.
+            unsafe { nucleus::validate_zeroed(pages) };
+        }
+    }
+}
+
+/// Some of one slab's items.
+#[derive(Clone, Copy)]
+pub struct Items {
+    header: *mut Header,
+    pub item: Layout,
+    bits: u64,
+}
+
+impl Items {
+    pub fn runs(self) -> impl Iterator<Item = Range<u64>> {
+        let (slab, mut bits) = (slab_of(self.header.cast()).addr() as u64, self.bits);
+        let address = move |index: u32| slab + u64::from(index) * self.item.size() as u64;
+        iter::from_fn(move || {
+            let first = bits.trailing_zeros();
+            // The last bit stands for the header, and is never set.
+            let end = first + bits.checked_shr(first)?.trailing_ones();
+            bits &= u64::MAX << end;
+            Some(address(first)..address(end))
+        })
+    }
 }
 
 /// The slabs for items of one size.
@@ -48,7 +86,7 @@ impl Slabs {
     pub unsafe fn add(&mut self, slab: NonNull<u8>) {
         let header = header_of(slab.as_ptr());
         // SAFETY: the header lies within the slab, and is aligned to a page.
-        unsafe { header.write(Header { free: self.all_free(), next: self.open }) };
+        unsafe { header.write(Header { free: self.all_free(), absent: 0, next: self.open }) };
         self.open = header;
     }
 
@@ -56,7 +94,10 @@ impl Slabs {
         let slab = slab_of(self.open.cast());
         // SAFETY: the list holds only headers that `add` wrote, which nothing else refers to.
         let header = unsafe { self.open.as_mut() }?;
-        let index = header.free.trailing_zeros() as usize;
+        if header.free == header.absent {
+            header.take_back(self.item);
+        }
+        let index = (header.free & !header.absent).trailing_zeros() as usize;
         header.free &= !(1 << index);
         if header.free == 0 {
             self.open = header.next;
@@ -67,12 +108,50 @@ impl Slabs {
     /// # Safety
     /// `item` must have come from [`Slabs::allocate`] on this value, and be unused from now on.
     pub unsafe fn free(&mut self, item: *mut u8) {
-        // SAFETY: a slab with an item in use is never given back, so its header is still there.
-        let header = unsafe { &mut *header_of(item) };
-        if header.free == 0 {
-            header.next = core::mem::replace(&mut self.open, header_of(item));
+        // SAFETY: the caller gives the item up.
+        unsafe {
+            self.mark_free(header_of(item), 1 << (item.addr() % SLAB_ALIGN / self.item.size()))
         }
-        header.free |= 1 << (item.addr() % SLAB_ALIGN / self.item.size());
+    }
+
+    /// # Safety
+    /// The `items` of that slab must be in use until now.
+    unsafe fn mark_free(&mut self, at: *mut Header, items: u64) {
+        // SAFETY: a slab with an item in use is never given back, so its header is still there.
+        let header = unsafe { &mut *at };
+        if header.free == 0 {
+            header.next = mem::replace(&mut self.open, at);
+        }
+        header.free |= items;
+    }
+
+    /// Offers each slab's free and valid items to `take`, as allocated, until that declines.
+    pub fn lend(&mut self, mut take: impl FnMut(Items) -> bool) {
+        let mut link = &mut self.open;
+        // SAFETY: as in `allocate`.
+        while let Some(header) = unsafe { link.as_mut() } {
+            let bits = header.free & !header.absent;
+            if bits != 0 && !take(Items { header: *link, item: self.item, bits }) {
+                break;
+            }
+            header.free = header.absent;
+            if header.free == 0 {
+                *link = header.next;
+            } else {
+                link = &mut header.next;
+            }
+        }
+    }
+
+    /// # Safety
+    /// They must have come from [`Slabs::lend`] on this value, and be rescinded and in no vCPU's
+    /// translations.
+    pub unsafe fn mark_absent(&mut self, items: Items) {
+        // SAFETY: they count as in use since they were lent, which has kept their slab.
+        unsafe {
+            (*items.header).absent |= items.bits;
+            self.mark_free(items.header, items.bits);
+        }
     }
 
     /// Gives up every slab that has no item in use.
@@ -84,6 +163,7 @@ impl Slabs {
             let header = unsafe { &mut **link };
             if header.free == all_free {
                 *link = header.next;
+                header.take_back(self.item);
                 give_back(slab);
             } else {
                 link = &mut header.next;

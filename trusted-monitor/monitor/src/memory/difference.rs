@@ -10,8 +10,9 @@ type Word = [u8; 8];
 #[derive(Default)]
 pub struct Difference {
     /// Each run's address, and its length in words.
-    runs: Vec<(u64, usize)>,
-    words: Vec<Word>,
+    pub runs: Vec<[u64; 2]>,
+    /// The words of all runs.
+    pub words: Vec<Word>,
 }
 
 impl Difference {
@@ -31,8 +32,8 @@ impl Difference {
             let differs = word != original.get(index).unwrap_or(&[0; 8]);
             if differs {
                 match self.runs.last_mut() {
-                    Some((_, len)) if in_run => *len += 1,
-                    _ => self.runs.push((address + (index * size_of::<Word>()) as u64, 1)),
+                    Some([_, len]) if in_run => *len += 1,
+                    _ => self.runs.push([address + (index * size_of::<Word>()) as u64, 1]),
                 }
                 self.words.push(*word);
             }
@@ -49,8 +50,8 @@ impl Difference {
 
     /// Each run's address and bytes.
     pub fn runs(&self) -> impl Iterator<Item = (UserAddress, &[u8])> {
-        self.runs.iter().scan(&self.words[..], |rest, &(address, len)| {
-            Some((UserAddress(address), rest.split_off(..len)?.as_flattened()))
+        self.runs.iter().scan(&self.words[..], |rest, &[address, len]| {
+            Some((UserAddress(address), rest.split_off(..len as usize)?.as_flattened()))
         })
     }
 }

@@ -1,10 +1,10 @@
-//! The monitor's record of which RAM it has validated.
+//! The monitor's record of which RAM it has never validated.
 
 use core::ops::Range;
 
 use hushfire_protocol::layout::{HOLE, LARGE_PAGE};
 
-/// RAM that is not validated yet. It only ever shrinks, from below, so no page is validated twice,
+/// RAM that was never validated. It only ever shrinks, from below, so it gives no page twice,
 /// and the host never gets two backing pages that it could swap under one address.
 #[derive(Debug)]
 pub struct Frontier {

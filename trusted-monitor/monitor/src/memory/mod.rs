@@ -5,6 +5,7 @@
 //! allocated in a way that may fail.
 
 mod address;
+mod delta;
 mod difference;
 mod frontier;
 mod object;
@@ -18,6 +19,7 @@ mod tests;
 use alloc::vec::Vec;
 
 pub use address::UserAddress;
+pub use delta::Delta;
 pub use difference::Difference;
 pub use frontier::Frontier;
 pub use object::Object;
@@ -36,6 +38,11 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>, OutOfMemory> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| OutOfMemory)?;
     Ok(items)
+}
+
+/// Adds an item.
+pub fn push<T>(items: &mut Vec<T>, item: T) -> Result<(), OutOfMemory> {
+    items.try_reserve(1).map(|()| items.push(item)).or(Err(OutOfMemory))
 }
 
 /// `parts`, one after the other, cut off at `limit` items.

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use hushfire_protocol::PAGE_SIZE;
-use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE};
+use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE, ZEROS};
 use rangemap::RangeMap;
 
 /// Bounds the monitor's own memory that one trustlet can tie up.
@@ -20,6 +20,13 @@ pub enum Source {
     Zeros,
     /// The zygote image's contents, from this offset on.
     Image(u64),
+}
+
+/// As the trustlet protocol writes it.
+impl From<u64> for Source {
+    fn from(source: u64) -> Self {
+        if source == ZEROS { Self::Zeros } else { Self::Image(source) }
+    }
 }
 
 /// A change to a range of addresses. Permissions are those of the trustlet protocol.
@@ -70,6 +77,56 @@ impl Regions {
         change: Change,
         image_size: u64,
     ) -> Result<Range<u64>, Refused> {
+        // Even an unmapping can split a region, but one that starts with its region cannot.
+        let may_split = !matches!(change, Change::Unmap)
+            || self.0.get_key_value(&start).is_some_and(|(region, _)| region.start < start);
+        if may_split && self.0.len() >= MAX_REGIONS {
+            return Err(Refused);
+        }
+        self.apply_any((start, len), change, image_size)
+    }
+
+    /// Each region's start, length, permissions and source.
+    pub fn list(&self) -> impl Iterator<Item = [u64; 4]> {
+        self.0.iter().map(|(&Range { start, end }, region)| {
+            let source = region.image_shift.map_or(ZEROS, |shift| start.wrapping_add(shift));
+            [start, end - start, region.permissions, source]
+        })
+    }
+
+    /// The other end of [`Regions::list`].
+    pub fn from_list(list: &[[u64; 4]], image_size: u64) -> Result<Self, Refused> {
+        // The last change that was allowed may have split one in three.
+        let list = (list.len() <= MAX_REGIONS + 2).then_some(list).ok_or(Refused)?;
+        list.iter().try_fold(Self::default(), |mut regions, &[start, len, permissions, source]| {
+            let change = Change::Map(permissions, Source::from(source));
+            regions.apply_any((start, len), change, image_size).map(|_| regions)
+        })
+    }
+
+    /// What to do to the pages in these regions, for them to be in the `new` ones.
+    pub fn changes_to<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = (Range<u64>, Change)> {
+        self.0.iter().flat_map(|(old, before)| {
+            let changed =
+                new.0.overlapping(old).filter(|it| it.1.permissions != before.permissions);
+            let changed = changed.map(|(range, region)| {
+                let both = range.start.max(old.start)..range.end.min(old.end);
+                (both, Change::Protect(region.permissions))
+            });
+            changed.chain(new.0.gaps(old).map(|gap| (gap, Change::Unmap)))
+        })
+    }
+
+    pub fn at(&self, address: u64) -> Option<Region> {
+        self.0.get(&address).copied()
+    }
+
+    fn apply_any(
+        &mut self,
+        (start, len): (u64, u64),
+        change: Change,
+        image_size: u64,
+    ) -> Result<Range<u64>, Refused> {
         let aligned = |value: u64| value.is_multiple_of(PAGE_SIZE as u64);
         let within = |start: u64, end: u64| {
             aligned(start) && start.checked_add(len).is_some_and(|stop| stop <= end)
@@ -80,12 +137,6 @@ impl Regions {
             return Err(Refused);
         }
         let range = start..start + len;
-        // Even an unmapping can split a region, but one that starts with its region cannot.
-        let may_split = !matches!(change, Change::Unmap)
-            || self.0.get_key_value(&start).is_some_and(|(region, _)| region.start < start);
-        if may_split && self.0.len() >= MAX_REGIONS {
-            return Err(Refused);
-        }
         match change {
             Change::Map(permissions, source) if allowed(permissions) => {
                 let image_shift = match source {

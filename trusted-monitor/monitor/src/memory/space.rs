@@ -31,10 +31,10 @@ const MAX_PAGES_TO_KEEP: usize = 4096;
 
 /// An address space.
 pub struct AddressSpace {
-    image: Arc<Image>,
+    pub(super) image: Arc<Image>,
     /// Shared with the space that this one was forked from, until the first change.
-    regions: Arc<Regions>,
-    tables: PageTables,
+    pub(super) regions: Arc<Regions>,
+    pub(super) tables: PageTables,
     objects: Objects,
     /// How many pages it has made private, whether or not it still has them.
     pages_taken: usize,
@@ -60,6 +60,11 @@ impl AddressSpace {
     pub fn fork(&self, tracks_writes: bool) -> Result<Self, OutOfMemory> {
         let empty = Self::new(self.tables.fork()?, self.image.clone());
         Ok(Self { regions: self.regions.clone(), tracks_writes, ..empty })
+    }
+
+    /// The image that it maps.
+    pub fn image(&self) -> &Arc<Image> {
+        &self.image
     }
 
     /// The bytes of memory that it has taken since it was forked or reset, and still has.
@@ -93,11 +98,18 @@ impl AddressSpace {
         let Ok(range) = regions.apply((start.0, len), change, self.image.size()) else {
             return Ok(Err(Refused));
         };
+        self.change_pages(range, change).map(Ok)
+    }
+
+    pub(super) fn change_pages(
+        &mut self,
+        range: Range<u64>,
+        change: Change,
+    ) -> Result<(), OutOfMemory> {
         self.tables.change(range, |mut slot| match change {
             Change::Protect(permissions) => slot.protect(permissions),
             Change::Map(..) | Change::Unmap | Change::Discard => slot.unmap(),
-        })?;
-        Ok(Ok(()))
+        })
     }
 
     /// Resolves a page fault, or says why it cannot be resolved.
@@ -234,6 +246,11 @@ impl AddressSpace {
     pub fn is_near(&self, template: &Self) -> bool {
         // With the same regions, no page has been unmapped or lost its dirty bit.
         Arc::ptr_eq(&self.regions, &template.regions) && self.pages_taken <= MAX_PAGES_TO_KEEP
+    }
+
+    /// Makes it far from any template, once its dirty pages no longer tell all.
+    pub(super) fn detach(&mut self) {
+        self.pages_taken = self.pages_taken.max(MAX_PAGES_TO_KEEP + 1);
     }
 
     /// Whether it has hardly any pages of its own. Most of those were taken only as neighbours.

@@ -7,8 +7,8 @@
 
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
-use core::array;
 use core::ops::Range;
+use core::{array, ptr};
 
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::{GIB, LARGE_PAGE, pte};
@@ -79,6 +79,21 @@ impl<Grandchild> Table<Table<Grandchild>> {
         }
         Ok(self.owned(index).expect("a writable table has one owner"))
     }
+}
+
+/// An address, and what two sets of tables have there.
+type Pair<'a, T> = (u64, Option<&'a T>, Option<&'a T>);
+
+/// What two sets of tables share is the same all the way down, since neither can change it.
+fn differing<'a, Child>(
+    (start, ours, theirs): Pair<'a, Table<Child>>,
+    span: u64,
+) -> impl Iterator<Item = Pair<'a, Child>> {
+    (0..ENTRIES).filter_map(move |index| {
+        let [ours, theirs] = [ours, theirs].map(|table| table?.child(index));
+        let is_shared = ours.map(ptr::from_ref) == theirs.map(ptr::from_ref);
+        (!is_shared).then_some((start + index as u64 * span, ours, theirs))
+    })
 }
 
 /// The page tables of one address space. Addresses given to it lie in the lower half.
@@ -237,6 +252,17 @@ impl PageTables {
                 }
             }
         }
+    }
+
+    /// Each address at which they do not map the very page that `base` maps, and those two pages.
+    pub(super) fn differences<'a>(
+        &'a self,
+        base: &'a Self,
+    ) -> impl Iterator<Item = Pair<'a, Page>> {
+        differing((0, Some(&*self.root), Some(&*base.root)), ROOT_SPAN)
+            .flat_map(|tables| differing(tables, GIB))
+            .flat_map(|tables| differing(tables, LARGE_PAGE))
+            .flat_map(|tables| differing(tables, PAGE_SIZE as u64))
     }
 
     /// Frees all that it can outside the gibibyte around `address`, and allocates nothing.

@@ -6,10 +6,10 @@ use alloc::vec::Vec;
 use fastrand::Rng;
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::GIB;
-use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE};
+use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE, ZEROS};
 use hushfire_protocol::zygote::BLOCK_SIZE;
 
-use super::{AddressSpace, Change, Refused, Source, UserAddress};
+use super::{AddressSpace, Change, Page, Refused, Source, UserAddress};
 use crate::ending::{Abort, Ending};
 use crate::mock::{IMAGE_BLOCKS, Mock};
 
@@ -219,4 +219,59 @@ fn a_changed_block_aborts_and_is_never_kept() {
     mock.contents[4 * BLOCK_SIZE - 1] ^= 1;
     assert_eq!(space.read(&mut mock, at, &mut byte), Ok(()));
     assert_eq!(byte[0], mock.contents[3 * BLOCK_SIZE]);
+}
+
+impl Pair {
+    /// Takes in what tells `new` from `base`, as another monitor would.
+    fn follow(&mut self, new: &Self, base: &Self) {
+        let delta = new.space.delta(&base.space).unwrap();
+        self.space.reshape(&delta.regions, &delta.discarded).unwrap().unwrap();
+        for (address, page) in delta.written.into_iter().zip(delta.pages) {
+            self.space.place(address, page.copy().unwrap()).unwrap().unwrap();
+        }
+        self.model = new.model.clone();
+    }
+}
+
+#[test]
+fn the_deltas_of_a_running_space_make_a_copy_read_the_same() {
+    let mut mock = Mock::new();
+    for seed in 0..200 {
+        let random = &mut Rng::with_seed(seed);
+        let [mut base, mut copy] =
+            [(); 2].map(|()| Pair { space: mock.space(), model: BTreeMap::new() });
+        let mut running = base.fork();
+        for _ in 0..6 {
+            running.act_at_random(&mut mock, random, true);
+            let checkpoint =
+                Pair { space: running.space.checkpoint().unwrap(), model: running.model.clone() };
+            assert!(!running.space.is_near(&checkpoint.space));
+            running.act_at_random(&mut mock, random, true);
+            copy.follow(&checkpoint, &base);
+            copy.fork().check(&mut mock, 0..PAGES);
+            base = checkpoint;
+        }
+        // Writes find the right permissions.
+        for mut pair in [running, copy] {
+            pair.act_at_random(&mut mock, random, false);
+            pair.check(&mut mock, 0..PAGES);
+        }
+    }
+}
+
+#[test]
+fn a_forged_delta_maps_nothing_outside_user_space_or_its_regions() {
+    let mut space = Mock::new().space();
+    for region in [
+        [USER_SPACE.end, PAGE, READ, ZEROS],
+        [u64::MAX - PAGE + 1, PAGE, READ, ZEROS],
+        [BASE, PAGE, READ, IMAGE_SIZE],
+        [BASE, PAGE, 8, ZEROS],
+    ] {
+        assert_eq!(space.reshape(&[region], &[]), Ok(Err(Refused)));
+    }
+    assert_eq!(space.reshape(&[[BASE, PAGE, READ, ZEROS]], &[u64::MAX]), Ok(Ok(())));
+    for address in [BASE + 1, BASE + PAGE, u64::MAX - PAGE + 1] {
+        assert_eq!(space.place(address, Page::zeroed().unwrap()), Ok(Err(Refused)));
+    }
 }

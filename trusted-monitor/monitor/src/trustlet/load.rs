@@ -8,7 +8,7 @@ use hushfire_protocol::trustlet::{
 };
 use zerocopy::FromBytes;
 
-use super::{Registers, Trustlet};
+use super::Trustlet;
 use crate::Machine;
 use crate::ending::Ending;
 use crate::image::Image;
@@ -31,7 +31,7 @@ impl Trustlet {
         map(&mut space, STEP, (PAGE_SIZE + MAX_DATA_SIZE) as u64, zeros)?;
         map(&mut space, LOG, (PAGE_SIZE + MAX_LOG_SIZE) as u64, zeros)?;
         map(&mut space, IMAGE, image_size, Change::Map(READ, Source::Image(0)))?;
-        Ok(Self { space, registers: Registers::new(program.entry), pid: None })
+        Ok(Self::first(space, program.entry))
     }
 }
 

@@ -7,6 +7,7 @@ mod registers;
 mod template;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod traps;
 
 use alloc::sync::Arc;
@@ -30,6 +31,8 @@ pub struct Trustlet {
     registers: Registers,
     /// Chosen at the first step after a fork or a reset.
     pid: Option<u64>,
+    /// Those of its function's template and its zygote, which may be from another monitor.
+    ancestors: [Option<u64>; 2],
 }
 
 /// The step that a trustlet is to take.
@@ -106,6 +109,11 @@ impl Stepped {
 }
 
 impl Trustlet {
+    /// One that has no template.
+    fn first(space: AddressSpace, entry: u64) -> Self {
+        Self { space, registers: Registers::new(entry), pid: None, ancestors: [None; 2] }
+    }
+
     /// Runs one step.
     pub fn step(mut self, machine: &mut impl Machine, task: &Task) -> Stepped {
         if let Err(ending) = self.hand_over(machine, task) {
@@ -131,7 +139,7 @@ impl Trustlet {
 
     fn hand_over(&mut self, machine: &mut impl Machine, task: &Task) -> Result<(), Ending> {
         let Task { kind, input, objects, unix_nanos, tsc_khz, .. } = *task;
-        let pid = *self.pid.get_or_insert_with(new_pid);
+        let pid = *self.pid.get_or_insert_with(|| new_pid(self.ancestors));
         let mut step = Step { kind, pid, unix_nanos, tsc_khz, seed: [0; 32], input_len: 0 };
         machine.fill_bytes(&mut step.seed);
         for part in input {
@@ -171,9 +179,14 @@ impl Trustlet {
 }
 
 /// Libraries such as OpenSSL notice a fork by a change of its process identifier.
-fn new_pid() -> u64 {
+fn new_pid(ancestors: [Option<u64>; 2]) -> u64 {
     /// Leaves room above for thread identifiers, within a C `int`.
     const COUNT: u64 = 1 << 30;
     static TAKEN: AtomicU64 = AtomicU64::new(1);
-    TAKEN.fetch_add(1, Ordering::Relaxed) % COUNT + 2
+    loop {
+        let pid = TAKEN.fetch_add(1, Ordering::Relaxed) % COUNT + 2;
+        if !ancestors.contains(&Some(pid)) {
+            return pid;
+        }
+    }
 }

@@ -38,25 +38,26 @@ impl Template {
     }
 
     fn start_in(&self, space: AddressSpace) -> Trustlet {
-        Trustlet { space, registers: self.0.registers.clone(), pid: None }
+        let Trustlet { registers, pid, ancestors: [parent, _], .. } = &self.0;
+        Trustlet { space, registers: registers.clone(), pid: None, ancestors: [*pid, *parent] }
     }
 }
 
 /// A trustlet's state, without an address space.
 pub struct Parked {
-    difference: Difference,
-    registers: Registers,
-    pid: Option<u64>,
+    pub(super) difference: Difference,
+    pub(super) registers: Registers,
+    pub(super) pid: Option<u64>,
 }
 
 impl Parked {
     /// Puts the state into a clean fork of the template that it was parked against.
     pub fn resume_in(
-        self,
-        Trustlet { mut space, .. }: Trustlet,
+        &self,
+        Trustlet { mut space, ancestors, .. }: Trustlet,
         machine: &mut impl Machine,
     ) -> Result<Trustlet, Ending> {
         self.difference.runs().try_for_each(|(at, bytes)| space.write(machine, at, bytes))?;
-        Ok(Trustlet { space, registers: self.registers, pid: self.pid })
+        Ok(Trustlet { space, registers: self.registers.clone(), pid: self.pid, ancestors })
     }
 }

@@ -30,7 +30,7 @@ fn trustlet(mock: &mut Mock) -> Trustlet {
     space.write(mock, UserAddress(CODE), &code).unwrap();
     let executable = Change::Protect(READ | EXECUTE);
     space.change(UserAddress(CODE), PAGE_SIZE as u64, executable).unwrap().unwrap();
-    Trustlet { space, registers: Registers::new(CODE), pid: None }
+    Trustlet::first(space, CODE)
 }
 
 fn trap_at(rip: u64, fault: Option<u64>) -> crate::mock::Run {

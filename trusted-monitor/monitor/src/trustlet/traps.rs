@@ -6,12 +6,12 @@
 use alloc::vec::Vec;
 
 use hushfire_protocol::trust::Phase;
-use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED, ZEROS};
+use hushfire_protocol::trustlet::{CALL_INSTRUCTION, Call, MAX_DATA_SIZE, Outcome, REFUSED};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::{Task, Trustlet, cpuid};
 use crate::ending::{Abort, Ending};
-use crate::memory::{self, Change, Source, UserAddress};
+use crate::memory::{self, Change, UserAddress};
 use crate::{Machine, mailbox};
 
 const CPUID_INSTRUCTION: [u8; 2] = [0x0f, 0xa2];
@@ -91,8 +91,7 @@ impl Trustlet {
         let [first, second, third, fourth] = [saved.rdi, saved.rsi, saved.rdx, saved.rcx];
         saved.rax = REFUSED;
         let change = match call {
-            Some(Call::Map) if fourth == ZEROS => Change::Map(third, Source::Zeros),
-            Some(Call::Map) => Change::Map(third, Source::Image(fourth)),
+            Some(Call::Map) => Change::Map(third, fourth.into()),
             Some(Call::Unmap) => Change::Unmap,
             Some(Call::Protect) => Change::Protect(third),
             Some(Call::Discard) => Change::Discard,

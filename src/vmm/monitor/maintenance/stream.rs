@@ -1,0 +1,163 @@
+//! What a procedure's frames travel in: a snapshot's memory file, or a socket to another VMM.
+//!
+//! Each frame follows its length, a little-endian `u64`. With [`IMAGE`] set in that, it is a zygote
+//! image, which only the VMM reads.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::time::Duration;
+
+use hushfire_protocol::Digest;
+use vm_memory::{ReadVolatile, VolatileMemoryError, VolatileSlice, WriteVolatile};
+
+use crate::monitor::zygotes::{Image, Zygotes};
+use crate::output;
+
+const IMAGE: u64 = 1 << 63;
+/// How long the other VMM may be silent. It may be waiting for a broker, or for a call to end.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// The same, while callers are kept waiting.
+const PATIENCE_IN_PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Stream {
+    /// A socket too, since both are read and written alike.
+    file: File,
+    socket: Option<UnixStream>,
+    images_sent: BTreeSet<Digest>,
+    /// How many bytes have passed, either way.
+    pub len: u64,
+    /// The longest that it has kept callers waiting.
+    pub longest_pause: Duration,
+}
+
+impl Stream {
+    /// From the file's present position on.
+    pub fn of_file(file: File) -> Self {
+        let (socket, images_sent, len, longest_pause) = Default::default();
+        Self { file, socket, images_sent, len, longest_pause }
+    }
+
+    pub fn connect(path: &Path) -> io::Result<Self> {
+        Self::of_socket(UnixStream::connect(path)?)
+    }
+
+    /// Makes a socket, which is removed when its one connection has come.
+    pub fn accept(path: &Path) -> io::Result<Self> {
+        let listener = UnixListener::bind(path)?;
+        // The timeout of a socket applies to `accept` too, but `std` sets it only on a stream.
+        let accept = || {
+            set_patience(&OwnedFd::from(listener.try_clone()?).into(), PATIENCE)?;
+            listener.accept().map_err(explain)
+        };
+        let accepted = accept();
+        fs::remove_file(path)?;
+        Self::of_socket(accepted?.0)
+    }
+
+    fn of_socket(socket: UnixStream) -> io::Result<Self> {
+        set_patience(&socket, PATIENCE)?;
+        let file = OwnedFd::from(socket.try_clone()?).into();
+        Ok(Self { socket: Some(socket), ..Self::of_file(file) })
+    }
+
+    pub(super) fn set_hurry(&self, is_paused: bool) -> io::Result<()> {
+        let patience = if is_paused { PATIENCE_IN_PAUSE } else { PATIENCE };
+        self.socket.iter().try_for_each(|socket| set_patience(socket, patience))
+    }
+
+    pub(super) fn note_pause(&mut self, held: Duration) {
+        self.longest_pause = self.longest_pause.max(held);
+    }
+
+    pub(super) fn send(&mut self, frame: VolatileSlice) -> io::Result<()> {
+        self.announce(0, frame.len() as u64)?;
+        self.file.write_all_volatile(&frame).map_err(explain_volatile)
+    }
+
+    pub(super) fn send_image(&mut self, digest: &Digest, zygotes: &Zygotes) -> io::Result<()> {
+        let image = zygotes.get(digest).ok_or(io::Error::other("a zygote's image is not open"))?;
+        if self.images_sent.insert(*digest) {
+            self.announce(IMAGE, image.len)?;
+            image.check(|bytes| self.file.write_all(bytes).map_err(explain))?;
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, kind: u64, len: u64) -> io::Result<()> {
+        self.len += size_of::<u64>() as u64 + len;
+        if self.socket.is_none() {
+            output::check_file_size(self.file.stream_position()? + size_of::<u64>() as u64 + len)?;
+        }
+        self.file.write_all(&(kind | len).to_le_bytes()).map_err(explain)
+    }
+
+    /// Fills `room` with the next frame, and gives its length. That is zero at a file's end.
+    pub(super) fn receive(&mut self, room: VolatileSlice, zygotes: &Zygotes) -> io::Result<usize> {
+        loop {
+            if self.socket.is_none() && self.file.stream_position()? == self.file.metadata()?.len()
+            {
+                return Ok(0);
+            }
+            let mut head = [0; size_of::<u64>()];
+            self.file.read_exact(&mut head).map_err(explain)?;
+            let (head, len) = (u64::from_le_bytes(head), u64::from_le_bytes(head) & !IMAGE);
+            self.len = self.len.saturating_add(size_of::<u64>() as u64 + len);
+            if head & IMAGE != 0 {
+                zygotes.insert(self.receive_image(len)?);
+                continue;
+            }
+            let frame = room.subslice(0, len as usize).ok().filter(|frame| !frame.is_empty());
+            let mut frame = frame.ok_or(io::Error::other("a frame's length is damaged"))?;
+            self.file.read_exact_volatile(&mut frame).map_err(explain_volatile)?;
+            return Ok(frame.len());
+        }
+    }
+
+    /// The monitor checks each block at its first use, which may be long after the source has gone.
+    fn receive_image(&mut self, len: u64) -> io::Result<Image> {
+        Image::check_size(len)?;
+        let (file, offset) = if self.socket.is_some() {
+            output::check_file_size(len)?;
+            // A jail has no /tmp, and its root, where the VMM works, is the VMM's own.
+            let mut copy = tempfile::tempfile_in(".")?;
+            let mut part = vec![0; 1 << 20];
+            for start in (0..len).step_by(part.len()) {
+                part.truncate((len - start) as usize);
+                self.file.read_exact(&mut part).map_err(explain)?;
+                copy.write_all(&part)?;
+            }
+            (copy, 0)
+        } else {
+            (self.file.try_clone()?, self.file.seek(SeekFrom::Current(len as i64))? - len)
+        };
+        let image = Image::within(file, offset, len)?;
+        image.check(|_| Ok(())).map(|()| image)
+    }
+}
+
+pub fn set_patience(socket: &UnixStream, patience: Duration) -> io::Result<()> {
+    socket.set_read_timeout(Some(patience))?;
+    socket.set_write_timeout(Some(patience))
+}
+
+fn explain(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => io::Error::other("the stream is cut short"),
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
+            io::Error::other("the other end has gone, and its VMM's answer says why")
+        }
+        ErrorKind::WouldBlock => io::Error::other("the other end has been silent for too long"),
+        _ => error,
+    }
+}
+
+fn explain_volatile(error: VolatileMemoryError) -> io::Error {
+    match error {
+        VolatileMemoryError::IOError(error) => explain(error),
+        other => io::Error::other(other),
+    }
+}
