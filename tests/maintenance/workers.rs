@@ -107,7 +107,7 @@ fn procedures_run_while_functions_spin_and_keep_to_a_budget_of_their_own() {
     let [workers, maintenance] = times();
     assert!(workers > 0 && maintenance == 0);
 
-    assert_refused(vmm.ask("PATCH /monitor/maintenance", json!({"cpu_percent": 0})), "1 to 100");
+    assert_refused(vmm.ask("PATCH /monitor/maintenance", json!({"cpu_percent": 0})), "1 to 200");
     vmm.ask("PATCH /monitor/maintenance", json!({"cpu_percent": 10})).unwrap();
     let started = Instant::now();
     for procedure in ["reclaim", "log"] {

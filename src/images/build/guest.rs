@@ -33,7 +33,7 @@ impl Guest {
         let cargo_home = PathBuf::from(env::var_os("CARGO_HOME").expect("Cargo sets CARGO_HOME"));
         let flags = [
             "--cfg=sha2_backend_soft=\"compact\"".into(),
-            "-Ctarget-feature=+bmi1,+bmi2".into(),
+            format!("-Ctarget-feature=+bmi1,+bmi2{}", self.vector_features()),
             // Paths end up in panic locations, and must not depend on the machine.
             format!("--remap-path-prefix={}=", workspace.display()),
             format!("--remap-path-prefix={}=", cargo_home.display()),
@@ -64,6 +64,11 @@ impl Guest {
             .expect("Cargo runs");
         assert!(status.success(), "the guest binary `{name}` did not build");
         fs::read(target_dir.join(TARGET).join(profile).join(name)).expect("Cargo built the binary")
+    }
+
+    /// They let AES-GCM be inlined. The other guests leave the wide registers alone.
+    fn vector_features(&self) -> &'static str {
+        if self.name == "monitor" { ",+aes,+pclmulqdq,+avx2" } else { "" }
     }
 
     /// Absolute addresses make smaller code, but reach only the first 2 GiB.

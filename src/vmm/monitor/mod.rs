@@ -79,7 +79,7 @@ pub enum Error {
     #[allow(missing_docs, reason = "the message says it")]
     Bounds { floor: usize, ceiling: usize, maximum: usize },
     /// So is the budget for maintenance.
-    #[error("`cpu_percent` must be from 1 to 100")]
+    #[error("`cpu_percent` must be from 1 to 200")]
     Budget,
 }
 

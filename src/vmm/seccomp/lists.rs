@@ -84,7 +84,7 @@ const API: &[Rule] = &[
     Allow(&[getcwd]),
     // Snapshots.
     Allow(&[ftruncate, copy_file_range, fsync, rename, renameat, renameat2, readlink, readlinkat]),
-    Allow(&[access, faccessat, faccessat2, userfaultfd]),
+    Allow(&[access, faccessat, faccessat2, sync_file_range, userfaultfd]),
     AllowIf { call: ioctl, argument: 1, mask: 0xff00, values: &[UFFDIO << 8] },
     // Making virtio devices.
     Allow(&[epoll_create1, io_uring_setup, io_uring_register]),

@@ -45,9 +45,9 @@ pub fn create(
     let (mut refusal, mut len) = (None, 0);
     let memory_file = places.memory.stage(size_of::<Stamp>() as u64, |file| {
         file.write_all(&stamp)?;
-        let mut stream = Stream::of_file(file.try_clone()?);
+        let mut stream = Stream::to_file(file.try_clone()?)?;
         refusal = monitor.maintain((SNAPSHOT, EXPORT), Some(&mut stream)).err();
-        len = size_of::<Stamp>() as u64 + stream.len;
+        len = stream.finish()?;
         refusal.is_none().then_some(()).ok_or(io::ErrorKind::Interrupted.into())
     });
     let memory_file = memory_file.map_err(|error| refusal.map_or(error, Error::Sealing))?;

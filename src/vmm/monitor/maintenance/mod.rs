@@ -6,6 +6,7 @@
 mod pause;
 mod procedure;
 mod stream;
+mod write_behind;
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -25,7 +26,7 @@ use super::Error;
 pub struct Settings {
     /// Unix sockets that lead to brokers. The VMM itself never opens a network socket.
     pub brokers: Vec<PathBuf>,
-    /// How much of one CPU a procedure may use.
+    /// How much of one CPU a procedure may use. None has more than two threads.
     cpu_percent: u32,
 }
 
@@ -42,7 +43,7 @@ pub struct Maintenance(Mutex<Settings>);
 
 impl Default for Maintenance {
     fn default() -> Self {
-        Self(Settings { brokers: Vec::new(), cpu_percent: 100 }.into())
+        Self(Settings { brokers: Vec::new(), cpu_percent: 200 }.into())
     }
 }
 
@@ -54,7 +55,7 @@ impl Maintenance {
     pub fn update(&self, Update { brokers, cpu_percent }: Update) -> Result<(), Error> {
         let mut settings = self.settings();
         settings.cpu_percent = match cpu_percent.unwrap_or(settings.cpu_percent) {
-            percent @ 1..=100 => percent,
+            percent @ 1..=200 => percent,
             _ => return Err(Error::Budget),
         };
         brokers.into_iter().for_each(|brokers| settings.brokers = brokers);

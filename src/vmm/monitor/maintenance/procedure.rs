@@ -61,7 +61,9 @@ impl<'a> Procedure<'a> {
     /// Sleeps off the CPU time that it has used beyond its share. Callers never wait for that.
     fn pace(&mut self) {
         if self.pause.is_none() {
-            let due = self.meter.lap() * 100 / self.maintenance.settings().cpu_percent;
+            let elsewhere = self.stream.as_mut().map_or(Duration::ZERO, |it| it.take_cpu_time());
+            let due =
+                (self.meter.lap() + elsewhere) * 100 / self.maintenance.settings().cpu_percent;
             let left = due.saturating_sub(self.paced.elapsed());
             // Even a sleep of nothing would cost the timer's slack.
             if left > Duration::from_micros(100) {

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::mem;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use hushfire_protocol::Digest;
 use vm_memory::{ReadVolatile, VolatileMemoryError, VolatileSlice, WriteVolatile};
 
+use super::write_behind::WriteBehind;
 use crate::monitor::zygotes::{Image, Zygotes};
 use crate::output;
 
@@ -27,6 +29,7 @@ pub struct Stream {
     /// A socket too, since both are read and written alike.
     file: File,
     socket: Option<UnixStream>,
+    writer: Option<WriteBehind>,
     images_sent: BTreeSet<Digest>,
     /// How many bytes have passed, either way.
     pub len: u64,
@@ -37,8 +40,19 @@ pub struct Stream {
 impl Stream {
     /// From the file's present position on.
     pub fn of_file(file: File) -> Self {
-        let (socket, images_sent, len, longest_pause) = Default::default();
-        Self { file, socket, images_sent, len, longest_pause }
+        let (socket, writer, images_sent, len, longest_pause) = Default::default();
+        Self { file, socket, writer, images_sent, len, longest_pause }
+    }
+
+    /// The same, to be written and then finished.
+    pub fn to_file(mut file: File) -> io::Result<Self> {
+        let (len, writer) = (file.stream_position()?, Some(WriteBehind::start(file.try_clone()?)?));
+        Ok(Self { writer, len, ..Self::of_file(file) })
+    }
+
+    /// Gives the file's length, once it has all of it.
+    pub fn finish(self) -> io::Result<u64> {
+        self.writer.map_or(Ok(()), WriteBehind::finish).map(|()| self.len)
     }
 
     pub fn connect(path: &Path) -> io::Result<Self> {
@@ -69,30 +83,49 @@ impl Stream {
         self.socket.iter().try_for_each(|socket| set_patience(socket, patience))
     }
 
+    /// What other threads have used for it since the last time.
+    pub(super) fn take_cpu_time(&mut self) -> Duration {
+        self.writer.as_mut().map_or(Duration::ZERO, |writer| mem::take(&mut writer.cpu_time))
+    }
+
     pub(super) fn note_pause(&mut self, held: Duration) {
         self.longest_pause = self.longest_pause.max(held);
     }
 
     pub(super) fn send(&mut self, frame: VolatileSlice) -> io::Result<()> {
-        self.announce(0, frame.len() as u64)?;
-        self.file.write_all_volatile(&frame).map_err(explain_volatile)
+        let head = self.head(0, frame.len() as u64)?;
+        let Some(writer) = &mut self.writer else {
+            self.write(&head)?;
+            return self.file.write_all_volatile(&frame).map_err(explain_volatile);
+        };
+        writer.write(head.len() + frame.len(), |buffer| {
+            buffer[..head.len()].copy_from_slice(&head);
+            frame.copy_to(&mut buffer[head.len()..]);
+        })
     }
 
     pub(super) fn send_image(&mut self, digest: &Digest, zygotes: &Zygotes) -> io::Result<()> {
         let image = zygotes.get(digest).ok_or(io::Error::other("a zygote's image is not open"))?;
         if self.images_sent.insert(*digest) {
-            self.announce(IMAGE, image.len)?;
-            image.check(|bytes| self.file.write_all(bytes).map_err(explain))?;
+            self.head(IMAGE, image.len).and_then(|head| self.write(&head))?;
+            image.check(|bytes| self.write(bytes))?;
         }
         Ok(())
     }
 
-    fn announce(&mut self, kind: u64, len: u64) -> io::Result<()> {
+    fn head(&mut self, kind: u64, len: u64) -> io::Result<[u8; 8]> {
         self.len += size_of::<u64>() as u64 + len;
-        if self.socket.is_none() {
-            output::check_file_size(self.file.stream_position()? + size_of::<u64>() as u64 + len)?;
+        if self.writer.is_some() {
+            output::check_file_size(self.len)?;
         }
-        self.file.write_all(&(kind | len).to_le_bytes()).map_err(explain)
+        Ok((kind | len).to_le_bytes())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.writer {
+            Some(writer) => writer.write(bytes.len(), |buffer| buffer.copy_from_slice(bytes)),
+            None => self.file.write_all(bytes).map_err(explain),
+        }
     }
 
     /// Fills `room` with the next frame, and gives its length. That is zero at a file's end.

@@ -35,7 +35,8 @@ impl AddressSpace {
                 None => {}
                 // Most pages were copied only as the neighbours of one that was written.
                 Some(page)
-                    if theirs.is_some_and(|it| it.0 == page.0 && !base.is_source(address, it)) => {}
+                    if theirs.is_some_and(|it| it.has(&page.0) && !base.is_source(address, it)) => {
+                }
                 Some(page) => {
                     super::push(&mut delta.written, address)?;
                     super::push(&mut delta.pages, page)?;
@@ -49,9 +50,9 @@ impl AddressSpace {
     fn is_source(&self, address: u64, page: &Page) -> bool {
         match self.regions.at(address).map(|region| region.source(address)) {
             Some(Source::Image(offset)) => {
-                self.image.cached(offset).is_some_and(|it| it.0 == page.0)
+                self.image.cached(offset).is_some_and(|it| it.has(&page.0))
             }
-            _ => page.0 == [0; PAGE_SIZE],
+            _ => page.has(&[0; PAGE_SIZE]),
         }
     }
 

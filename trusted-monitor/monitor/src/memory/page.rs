@@ -22,6 +22,16 @@ impl Page {
         Physical::new(|| Self([0; PAGE_SIZE]))
     }
 
+    /// Whether it has these bytes. `==` would call `memcmp`, and ours takes one byte at a time.
+    pub fn has(&self, bytes: &[u8; PAGE_SIZE]) -> bool {
+        self.0
+            .as_chunks::<16>()
+            .0
+            .iter()
+            .zip(bytes.as_chunks().0)
+            .all(|(ours, theirs)| ours == theirs)
+    }
+
     /// A copy of this page.
     pub fn copy(&self) -> Result<Physical<Self>, OutOfMemory> {
         Physical::new(|| self.clone())
