@@ -1,11 +1,12 @@
 //! Reads a provider's [secure log](hushfire_protocol::trust::log), and finds what is missing of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::ops::Range;
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::ProviderKey;
 use hushfire_protocol::trust::log::{Batch, Contents, Entry};
+use hushfire_protocol::trust::{Claim, ProviderKey};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -21,17 +22,25 @@ pub struct LogReader<'a> {
     pub allows_late_start: bool,
     /// What is missing or out of order so far.
     pub gaps: Vec<String>,
-    /// The challenge in the last batch, if there has been a batch.
-    pub last_challenge: Option<Vec<u8>>,
-    /// For each deployment and report: the numbers of the batch and of the call that are due.
-    due: BTreeMap<(Digest, Digest), (u64, u64)>,
+    /// By deployment and by the hash of the monitor's report.
+    streams: BTreeMap<(Digest, Digest), Stream>,
+}
+
+/// One deployment's log in one boot of a monitor, as far as it has been read.
+struct Stream {
+    /// It has been attested.
+    monitor: Claim,
+    name: String,
+    /// The numbers of the batch and of the call that are due.
+    due: (u64, u64),
+    challenge: Vec<u8>,
 }
 
 impl<'a> LogReader<'a> {
     /// A reader of all deployments of the provider with this `key`.
     pub fn new(key: &'a ProviderKey, trust: &'a Trust) -> Self {
-        let (deployment, allows_late_start, gaps, last_challenge, due) = Default::default();
-        Self { key, trust, deployment, allows_late_start, gaps, last_challenge, due }
+        let (deployment, allows_late_start, gaps, streams) = Default::default();
+        Self { key, trust, deployment, allows_late_start, gaps, streams }
     }
 
     /// Checks the batch that `log` starts with, and gives its calls and then its status as JSON.
@@ -44,35 +53,43 @@ impl<'a> LogReader<'a> {
             return Ok(Vec::new());
         }
         let report = batch.monitor.evidence.report_hash();
-        let due = self.due.get(&(hash, report)).copied();
-        if due.is_none() {
+        let known = self.streams.get(&(hash, report));
+        // The same report can come with other keys.
+        if known.is_none_or(|stream| stream.monitor != batch.monitor) {
             self.trust.root.attest(&batch.monitor, &batch.deployment, &self.trust.demands)?;
         }
         let Contents { standing, challenge, entries } = batch.open(self.key)?;
         let (number, first_call) =
             (standing.earlier_batches, standing.calls.saturating_sub(entries.len() as u64));
         let start = if self.allows_late_start { (number, first_call) } else { (0, 0) };
-        let (due_batch, due_call) = due.unwrap_or(start);
+        let (due_batch, due_call) = known.map_or(start, |stream| stream.due);
 
-        let whose = format!("of {:?} in monitor {}", policy.name, hex::encode(&report[..8]));
+        let name = format!(
+            "{:?} {} in monitor {}",
+            policy.name,
+            policy.version,
+            hex::encode(&report[..8])
+        );
         if number < due_batch {
-            self.gaps.push(format!("batch {number} {whose} is repeated or out of order"));
+            self.gaps.push(format!("batch {number} of {name} is repeated or out of order"));
             return Ok(Vec::new());
         }
         let missing = [("batches", due_batch..number), ("calls", due_call..first_call)];
         for (what, Range { start, end }) in missing.into_iter().filter(|it| !it.1.is_empty()) {
-            self.gaps.push(format!("{what} {start} to {} {whose} are missing", end - 1));
+            self.gaps.push(format!("{what} {start} to {} of {name} are missing", end - 1));
         }
-        self.due.insert((hash, report), (number.saturating_add(1), standing.calls));
-
         let status = json!({
             "batch": number,
             "calls": standing.calls,
             "failures": standing.failures,
+            "unfinished": standing.begun.saturating_sub(standing.calls),
             "sessions": standing.sessions,
             "challenge": String::from_utf8_lossy(&challenge),
         });
-        self.last_challenge = Some(challenge);
+        let due = (number.saturating_add(1), standing.calls);
+        self.streams
+            .insert((hash, report), Stream { monitor: batch.monitor, name, due, challenge });
+
         let lines = entries.into_iter().zip(first_call..).map(describe).chain([status]);
         let label = |mut line: Value| {
             line["deployment"] = hex::encode(hash).into();
@@ -80,6 +97,30 @@ impl<'a> LogReader<'a> {
             line
         };
         Ok(lines.map(label).collect())
+    }
+
+    /// Ends one host's log, whose last batches should repeat `challenge`.
+    ///
+    /// Gives the logs of monitors that have not answered it. Those may have ended, or been cut off.
+    pub fn finish(&mut self, challenge: Option<&[u8]>) -> Vec<String> {
+        let streams = mem::take(&mut self.streams);
+        let is_recent = |stream: &Stream| challenge.is_none_or(|it| it == stream.challenge);
+        let alive: BTreeSet<_> =
+            streams.iter().filter(|it| is_recent(it.1)).map(|it| it.0.1).collect();
+        if streams.is_empty() {
+            self.gaps.push(
+                "there is no batch of this provider's: does a deployment allow `log`?".into(),
+            );
+        }
+        let mut unproven = Vec::new();
+        for ((_, report), Stream { name, .. }) in streams.iter().filter(|it| !is_recent(it.1)) {
+            if alive.is_empty() || alive.contains(report) {
+                self.gaps.push(format!("the last batch of {name} does not repeat the challenge"));
+            } else {
+                unproven.push(name.clone());
+            }
+        }
+        unproven
     }
 }
 

@@ -205,7 +205,10 @@ impl Instance {
         };
         let monitor = self.boot_monitor(vcpus)?;
         self.maintenance.default_to(sealed.state.brokers);
-        monitor.maintain((SNAPSHOT, IMPORT), Some(&mut sealed.stream))?;
+        let left_out = monitor.maintain((SNAPSHOT, IMPORT), Some(&mut sealed.stream))?;
+        for why in String::from_utf8_lossy(&left_out).lines() {
+            log::warn!("A part of the snapshot is left out: {why}");
+        }
         monitor.workers.set_paused(!request.resume_vm)?;
         Ok((Running::Monitor(monitor), config))
     }

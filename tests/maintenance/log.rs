@@ -5,10 +5,12 @@ use std::process::Output;
 
 use hushfire_client::log::LogReader;
 use hushfire_client::remote::Trust;
-use hushfire_client::{Demands, Message, Root, Transport};
+use hushfire_client::{Demands, Message, Realm, Root, Transport, rng};
+use hushfire_protocol::trust::log::{Batch, Standing};
+use hushfire_protocol::trust::{Gate, MonitorKeys};
 use serde_json::{Value, json};
 
-use crate::common::{FUNCTION, succeeds, text};
+use crate::common::{FUNCTION, MEMORY_MIB, succeeds, text};
 use crate::fleet::{ALL, Fleet, Vmm};
 
 const SOURCE: &str =
@@ -53,7 +55,7 @@ fn only_the_provider_reads_it_and_a_gap_or_a_change_shows() {
         (&[&first[..], third][..], "", "batches 1 to 1 of \"test\""),
         (&[second, third], "", "calls 0 to 0"),
         (&[first, second, second], "", "repeated or out of order"),
-        (&[first, second], "--challenge 2", "later ones may be missing"),
+        (&[first, second], "--challenge 2", "does not repeat the challenge"),
         (&[first, &second[..second.len() - 1]], "", "cut short"),
     ] {
         let (code, _, said) = read(&fleet, batches, flags);
@@ -89,6 +91,39 @@ fn a_host_hides_no_call_by_waiting_or_by_deploying_anew() {
     assert!(code == 3 && said.contains("calls 0 to "), "{said}");
     assert_eq!(lines[0]["bytes_cut"], 80_000 - 65_536);
     assert_eq!(lines.last().unwrap()["calls"], 81);
+}
+
+#[test]
+fn a_batch_with_a_true_report_and_other_keys_is_refused() {
+    let fleet = Fleet::new();
+    let (vmm, provider) = (fleet.boot(1), fleet.provide(SOURCE, ALL));
+    vmm.deploy(&provider);
+    let report = vmm.connect().evidence().unwrap().report.try_into().unwrap();
+    let forger = Gate::<()>::new(MonitorKeys::generate(Realm::Simulated, &mut rng()), &report);
+    let (whose, standing) = (
+        (forger.claim(MEMORY_MIB, 1), provider.deployment()),
+        Standing { earlier_batches: 1, ..Standing::default() },
+    );
+    let forged = forger.seal_log(whose, (standing, b""), &[], &mut rng()).unwrap().concat();
+    let (code, lines, said) = read(&fleet, &[&collect(&vmm, ""), &forged], "");
+    assert!(code == 3 && lines.len() == 1 && said.contains("does not bind"), "{said}");
+}
+
+#[test]
+fn no_deployment_hides_or_spoils_another_s_log() {
+    let fleet = Fleet::new();
+    let vmm = fleet.boot(1);
+    vmm.deploy(&fleet.provide_with("spoiler", SOURCE, ALL, |it| it.upkeep.log_key = [0; 32]));
+    for name in ["a", "b"] {
+        vmm.call(&vmm.deploy(&fleet.provide_with(name, SOURCE, ALL, |_| {})), "1");
+    }
+    let (earlier, latest) = (collect(&vmm, ""), collect(&vmm, "now"));
+    let (code, lines, _) = read(&fleet, &[&earlier, &latest], "--challenge now");
+    assert_eq!((code, lines.len()), (0, 6));
+    let mut second_half = &latest[..];
+    Batch::take(&mut second_half).unwrap();
+    let (code, _, said) = read(&fleet, &[&earlier, second_half], "--challenge now");
+    assert!(code == 3 && said.contains("does not repeat the challenge"), "{said}");
 }
 
 #[test]

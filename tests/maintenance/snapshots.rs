@@ -183,6 +183,18 @@ fn it_needs_each_deployment_s_leave_and_its_broker() {
 }
 
 #[test]
+fn a_version_that_the_provider_has_left_behind_is_left_out() {
+    let fleet = Fleet::new();
+    let (vmm, _) = initialised(&fleet, &fleet.provide(SOURCE, ALL));
+    let current = fleet.provide("def handler(event): return 'new code'", ALL);
+    vmm.deploy(&current);
+    let restored = fleet.vmm(MONITOR);
+    load(&restored, &create(&vmm).unwrap()).unwrap();
+    assert_eq!(result(&restored.call(&restored.caller(&current), "0")), "new code");
+    assert!(fs::read_to_string(restored.path("stdout")).unwrap().contains("is left out"));
+}
+
+#[test]
 fn a_function_that_never_finishes_loading_holds_up_no_snapshot() {
     let fleet = Fleet::new();
     let vmm = fleet.boot(1);

@@ -5,7 +5,7 @@ use std::fs;
 use hushfire_client::{Error, TransportError};
 use serde_json::json;
 
-use crate::common::fails;
+use crate::common::{fails, text};
 use crate::node::{ECHO, Node, eventually, result};
 
 fn is_alive(pid: i32) -> bool {
@@ -111,4 +111,31 @@ fn a_wrong_manifest_is_named_and_deploys_nothing() {
     node.run("key new real");
     fails(&mut node.command("deploy f.py --key real"), 2, &["`persistent`"]);
     assert_eq!([node.metric("deployments"), node.metric("providers")], [0, 0]);
+}
+
+#[test]
+fn a_node_keeps_the_log_across_restarts_and_takes_back_idle_memory() {
+    let flags = "--reclaim-idle 0.1 --session-idle 0.1";
+    let mut node = Node::start(flags);
+    let source =
+        "def handler(mib):\n print('a private word')\n return len(b'x' * (mib << 20)) >> 20";
+    let hash = node.deploy(source, "--allow log,reclaim");
+    assert_eq!(result(&node.remote(&hash), "300"), "300");
+    let statm = format!("/proc/{}/statm", node.vmms()[0]);
+    eventually("the reclaim", || {
+        let pages = fs::read_to_string(&statm).unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() < 100 << 8
+    });
+
+    node.restart(flags);
+    assert_eq!(result(&node.remote(&hash), "1"), "1");
+    let output = node.command("log --simulate").output().unwrap();
+    let (lines, said) = (text(&output.stdout), text(&output.stderr));
+    assert!(output.status.success() && said.contains("may lack its end"), "{said}");
+    assert_eq!(lines.matches("a private word").count(), 2);
+    assert!(!node.has_stored("a private word"));
+    let path = format!("GET /providers/{}/log", node.run("key show key"));
+    assert!(node.http(&path, "", &[]).contains(" 401 "));
+    fails(&mut node.command("deploy f.py --simulate --allow snapshot"), 2, &["no broker"]);
+    fails(&mut node.command("deploy f.py --simulate --allow logs"), 2, &["none of the procedures"]);
 }

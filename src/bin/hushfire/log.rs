@@ -28,7 +28,7 @@ pub struct Log {
     /// Read only this deployment's
     #[arg(long, value_name = "HASH", value_parser = hex_bytes::<32>)]
     deployment: Option<Digest>,
-    /// Demand that the last batch repeats this, which shows that the end is not cut off
+    /// Demand that the last batches repeat this, which shows that the end is not cut off
     #[arg(long, value_name = "TEXT", requires = "files")]
     challenge: Option<String>,
     /// Accept that a monitor's earliest batches are missing
@@ -78,12 +78,7 @@ fn print(reader: &mut LogReader, mut log: &[u8]) -> Result<(), Failure> {
 }
 
 fn check_end(reader: &mut LogReader, challenge: Option<&str>) {
-    let gap = match (reader.last_challenge.take(), challenge) {
-        (None, _) => "there is no batch of this provider's: does a deployment allow `log`?",
-        (Some(last), Some(wanted)) if last != wanted.as_bytes() => {
-            "the last batch does not repeat the challenge, so later ones may be missing"
-        }
-        _ => return,
-    };
-    reader.gaps.push(gap.into());
+    for name in reader.finish(challenge.map(str::as_bytes)) {
+        terminal::note(format_args!("the log of {name} may lack its end: that VM did not answer"));
+    }
 }

@@ -14,7 +14,7 @@ use super::envelope::TAG_SIZE;
 use super::gate::Waiting;
 use super::keys::{Secret, random};
 use super::wire::{self, Format};
-use super::{FrameKey, Gate, Record, Result, Session, SessionId, Target, TrustError};
+use super::{FrameKey, Gate, MAX_SESSIONS, Record, Result, Session, SessionId, Target, TrustError};
 use crate::Digest;
 
 /// More bytes than a session takes.
@@ -34,6 +34,12 @@ pub struct Frozen<'a, State> {
 pub struct Leaving<'a, State> {
     frozen: Frozen<'a, State>,
     key: Secret,
+}
+
+/// How many bytes [`Gate::welcome`] may allocate for these sessions, unless they are too many.
+pub fn room_for_sessions(sealed: &[u8]) -> Result<usize> {
+    wire::within(MAX_SESSIONS * SESSION_SIZE, "list of sessions", sealed.len())?;
+    Ok(4 * sealed.len())
 }
 
 impl<State> Gate<State> {
@@ -106,9 +112,8 @@ impl<State> Leaving<'_, State> {
 impl<State> Drop for Frozen<'_, State> {
     fn drop(&mut self) {
         let mut waiting = self.gate.sessions.0.lock();
-        let held = self.gate.deployments();
-        let is_held = |it: &Target| held.iter().any(|held| *held.signed.hash() == it.deployment);
-        self.sessions.retain(|_, it| is_held(it.session.target()));
+        let deployments = &self.gate.deployments;
+        self.sessions.retain(|_, it| deployments.get(&it.session.target().deployment).is_ok());
         // A session that is here already stays as it is, whatever another monitor says of it.
         mem::swap(&mut *waiting, &mut self.sessions);
         waiting.append(&mut self.sessions);

@@ -65,9 +65,13 @@ impl Format for Application {
 
 /// A broker's answer.
 #[derive(Serialize, Deserialize)]
-pub struct Grant {
-    pub(super) snapshot: Option<(Digest, Secret)>,
-    pub(super) current: Option<Parcel>,
+pub enum Grant {
+    /// A new snapshot's identifier and key.
+    Seal(Digest, Secret),
+    /// A snapshot's key, and the current deployment.
+    Open(Secret, Parcel),
+    /// The other monitor has passed.
+    Meet,
 }
 
 impl Format for Grant {
@@ -117,13 +121,13 @@ impl BrokerKey {
         current: &Held,
         rng: &mut impl CryptoRng,
     ) -> Result<Vec<u8>> {
-        let key = |id| (id, self.derive("snapshot's key", &(current.signed.lineage(), id)));
-        let (snapshot, current) = match application.purpose {
-            Purpose::Seal => (Some(key(random(rng))), None),
-            Purpose::Open(id) => (Some(key(id)), Some(current.parcel())),
-            Purpose::Meet(_) => (None, None),
-        };
-        let grant = Zeroizing::new(wire::encode(&Grant { snapshot, current }));
+        let key = |id: Digest| self.derive("snapshot's key", &(current.signed.lineage(), id));
+        let fresh = random(rng);
+        let grant = Zeroizing::new(wire::encode(&match application.purpose {
+            Purpose::Seal => Grant::Seal(fresh, key(fresh)),
+            Purpose::Open(id) => Grant::Open(key(id), current.parcel()),
+            Purpose::Meet(_) => Grant::Meet,
+        }));
         let recipient = &application.monitor.evidence.keys.sealing;
         self.seal_for(recipient, &application.to_bytes(), &grant, rng)
     }

@@ -56,7 +56,9 @@ impl Entry {
 pub struct Standing {
     /// How many batches came before this one.
     pub earlier_batches: u64,
-    /// How many calls have ended.
+    /// How many calls have been opened. The host can keep one from ending.
+    pub begun: u64,
+    /// How many have ended.
     pub calls: u64,
     /// How many of them did not succeed.
     pub failures: u64,
@@ -143,7 +145,7 @@ impl<State> Gate<State> {
     ) -> Result<[Vec<u8>; 2]> {
         let key = &deployment.policy().upkeep.log_key;
         let (enc, mut sender) = envelope::sender::<Header>(key, deployment.hash(), rng)?;
-        // Bound to the report, so that no other monitor can sign for these bytes.
+        // So that no other monitor can sign for these bytes.
         let report = self.evidence.report_hash();
         let preamble = wire::encode(&Preamble { standing, challenge });
         let sealed = envelope::seal(&Header { enc }, &[&report, &preamble, entries], &mut sender)?;

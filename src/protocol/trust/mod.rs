@@ -59,7 +59,7 @@ pub use deployment::{MAX_DEPLOYMENT_SIZE, SignedDeployment, Target};
 pub use error::TrustError;
 pub use evidence::{Evidence, Monitor, MonitorKeys, PublicKeys};
 pub use frames::{FrameKey, MAX_FRAME_DATA};
-pub use frozen::{Frozen, Leaving};
+pub use frozen::{Frozen, Leaving, room_for_sessions};
 pub use function::{Function, OpenedFunction};
 pub use gate::{Gate, MAX_DEPLOYMENTS, MAX_SESSIONS};
 pub use held::{ChipKey, Held, Parcel};

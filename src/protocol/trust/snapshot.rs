@@ -34,7 +34,9 @@ impl Format for Heading<'_> {
 impl Snapshot {
     /// The heading and the key of a new one, given the answer to [`Purpose::Seal`](super::grant::Purpose).
     pub fn begin(deployment: &SignedDeployment, grant: Grant) -> Result<(Vec<u8>, FrameKey)> {
-        let (id, secret) = grant.snapshot.ok_or(TrustError::Malformed(Grant::LABEL))?;
+        let Grant::Seal(id, secret) = grant else {
+            return Err(TrustError::Malformed(Grant::LABEL));
+        };
         let heading = wire::encode(&Heading { id, deployment: deployment.as_bytes() });
         let key = frame_key(&secret, &heading);
         Ok((heading, key))
@@ -53,7 +55,7 @@ impl Snapshot {
         grant: Grant,
         gate: &Gate<State>,
     ) -> Result<(Held, FrameKey)> {
-        let Grant { snapshot: Some((_, secret)), current: Some(current) } = grant else {
+        let Grant::Open(secret, current) = grant else {
             return Err(TrustError::Malformed(Grant::LABEL));
         };
         // Anyone can write a heading and run a broker. Neither gives a say in another's deployment.

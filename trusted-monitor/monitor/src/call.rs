@@ -21,6 +21,7 @@ impl<M: Machine> Vcpu<M> {
         let (mut call, idle) = gate.open_call(&mut message)?;
         self.machine.lap(Phase::Opening);
         let deployment = call.deployment.clone();
+        let journal = self.monitor.journals.begin(&deployment.signed);
         self.origin = None;
         let chain = deployment.signed.chain(call.name).filter(|_| !call.ticket.has_session());
         let (verdict, idle) = match chain {
@@ -30,8 +31,7 @@ impl<M: Machine> Vcpu<M> {
         let Call { ticket, .. } = call;
         drop(message);
         let (status, mut draft) = verdict.to_draft()?;
-        let ended = (ticket.subject(), status, &verdict);
-        self.monitor.journals.record(&deployment.signed, chain, ended);
+        journal.inspect(|journal| journal.record(chain, ticket.subject(), (status, &verdict)));
         drop(verdict);
         (draft.profile, draft.origin) = (*self.machine.lap(Phase::Memory), self.origin);
         Ok(gate.seal_reply(ticket, (status, draft), idle, &mut self.machine))

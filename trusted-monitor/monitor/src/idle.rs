@@ -39,16 +39,6 @@ pub enum Capture {
     Checkpoint(Box<Template>),
 }
 
-impl Capture {
-    /// About how many bytes it takes to send, after the capture before it.
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::Parked(parked) => parked.size(),
-            Self::Checkpoint(template) => template.size(),
-        }
-    }
-}
-
 impl Idle {
     pub fn new(function: Arc<Function>, state: State) -> Arc<Self> {
         Arc::new(Self { function, state: Some(state).into() })

@@ -10,7 +10,8 @@ use hushfire_protocol::trust::log::{Entry, Standing};
 use hushfire_protocol::trust::{Chain, SignedDeployment, Status, Subject};
 use spin::Mutex;
 
-use crate::memory::{self, OutOfMemory};
+use crate::memory;
+use crate::refusal::Refusal;
 use crate::verdict::Verdict;
 
 /// The most bytes of one call's log, and of its error.
@@ -46,16 +47,23 @@ impl Journals {
         self.0.lock().values().cloned().collect()
     }
 
+    /// Counts a call as begun, and gives the journal to record it in.
+    pub fn begin(&self, deployment: &SignedDeployment) -> Option<Arc<Journal>> {
+        self.of(deployment).inspect(|journal| journal.waiting.lock().standing.begun += 1)
+    }
+}
+
+impl Journal {
     /// Takes in a call that has ended.
     pub fn record(
         &self,
-        deployment: &SignedDeployment,
         chain: Option<&Chain>,
-        (subject, status, verdict): (&Subject, Status, &Verdict),
+        subject: &Subject,
+        (status, verdict): (Status, &Verdict),
     ) {
-        let Some(journal) = self.of(deployment) else { return };
-        let name =
-            chain.map(|it| &it.name).or(deployment.listing(&subject.target).map(|it| &it.name));
+        let name = chain
+            .map(|it| &it.name)
+            .or(self.deployment.listing(&subject.target).map(|it| &it.name));
         let has_failed = !matches!(status, Status::Succeeded | Status::HandedOver);
         // A result is the caller's alone, even if there was no room to send it.
         let error = if has_failed && verdict.status == status { &verdict.output[..] } else { &[] };
@@ -66,7 +74,7 @@ impl Journals {
             (name.cloned().unwrap_or_default(), *subject);
         let entry = Entry { function, nonce, unix_nanos, status, error, log, bytes_cut }.to_bytes();
 
-        let waiting = &mut *journal.waiting.lock();
+        let waiting = &mut *self.waiting.lock();
         waiting.standing.calls += 1;
         waiting.standing.failures += u64::from(has_failed);
         waiting.size += entry.capacity();
@@ -77,21 +85,32 @@ impl Journals {
         }
         waiting.entries.push_back(entry);
     }
-}
 
-impl Journal {
     /// Whether it has entries.
     pub fn has_news(&self) -> bool {
         !self.waiting.lock().entries.is_empty()
     }
 
-    /// Starts the next batch, and gives the standing and the entries of this one.
-    pub fn collect(&self) -> Result<(Standing, Vec<u8>), OutOfMemory> {
+    /// Gives `seal` the next batch. Its entries stay unless that succeeds.
+    pub fn collect(
+        &self,
+        seal: impl FnOnce(Standing, &[u8]) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let waiting = self.waiting.lock();
+        let (standing, mut entries) = (waiting.standing, memory::with_capacity(waiting.size)?);
+        waiting.entries.iter().for_each(|entry| entries.extend(entry));
+        drop(waiting);
+        seal(standing, &entries)?;
+
         let waiting = &mut *self.waiting.lock();
-        let mut entries = memory::with_capacity(waiting.size)?;
-        waiting.entries.drain(..).for_each(|entry| entries.extend(entry));
-        let standing = waiting.standing;
-        (waiting.size, waiting.standing.earlier_batches) = (0, standing.earlier_batches + 1);
-        Ok((standing, entries))
+        let newer = (waiting.standing.calls - standing.calls) as usize;
+        let sealed = waiting.entries.drain(..waiting.entries.len().saturating_sub(newer));
+        waiting.size -= sealed.map(|entry| entry.capacity()).sum::<usize>();
+        waiting.standing.earlier_batches =
+            waiting.standing.earlier_batches.max(standing.earlier_batches + 1);
+        if waiting.entries.is_empty() {
+            waiting.entries = VecDeque::new();
+        }
+        Ok(())
     }
 }

@@ -95,6 +95,7 @@ impl Attendant for Procedure<'_> {
                 let mut application = vec![0; data.len()];
                 data.copy_to(&mut application);
                 let grant = self.maintenance.ask_broker(&application)?;
+                self.stream.iter_mut().for_each(|stream| stream.is_cleared = true);
                 room.copy_from(&grant);
                 return Ok(grant.len());
             }

@@ -31,6 +31,8 @@ pub struct Stream {
     socket: Option<UnixStream>,
     writer: Option<WriteBehind>,
     images_sent: BTreeSet<Digest>,
+    /// Until a broker has spoken for the other end, it gets no room on the disk.
+    pub(super) is_cleared: bool,
     /// How many bytes have passed, either way.
     pub len: u64,
     /// The longest that it has kept callers waiting.
@@ -40,8 +42,8 @@ pub struct Stream {
 impl Stream {
     /// From the file's present position on.
     pub fn of_file(file: File) -> Self {
-        let (socket, writer, images_sent, len, longest_pause) = Default::default();
-        Self { file, socket, writer, images_sent, len, longest_pause }
+        let (socket, writer, images_sent, is_cleared, len, longest_pause) = Default::default();
+        Self { file, socket, writer, images_sent, is_cleared, len, longest_pause }
     }
 
     /// The same, to be written and then finished.
@@ -152,6 +154,9 @@ impl Stream {
 
     /// The monitor checks each block at its first use, which may be long after the source has gone.
     fn receive_image(&mut self, len: u64) -> io::Result<Image> {
+        if !self.is_cleared {
+            return Err(io::Error::other("a zygote image comes before any deployment"));
+        }
         Image::check_size(len)?;
         let (file, offset) = if self.socket.is_some() {
             output::check_file_size(len)?;

@@ -18,7 +18,8 @@ use hushfire_protocol::layout::XCR0;
 /// `exchange` must be this vCPU's, and the one that they map.
 pub unsafe fn run(exchange: *mut Exchange, root: u64, registers: &mut Registers) -> Option<u64> {
     // SAFETY: the nucleus touches the exchange only inside `enter`. It can return to the frame,
-    // because RIP is an entry point or came from the processor, plus a few bytes within user space.
+    // because RIP is an entry point, was checked as it was imported, or came from the processor,
+    // plus a few bytes within user space.
     unsafe {
         (*exchange).to_trustlet = Frame::new(registers.rip, registers.safe_rflags(), registers.rsp);
         (*exchange).trustlet_rax = registers.rax;

@@ -1,9 +1,9 @@
 //! Gives a batch of each deployment's [log](hushfire_protocol::trust::log). The argument is a
 //! challenge, which the batches repeat.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use hushfire_protocol::trust::Held;
 use hushfire_protocol::trust::log::{MAX_CHALLENGE_SIZE, Standing};
 
 use crate::Machine;
@@ -20,27 +20,31 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>, challenge: &[u8]) -> Result<Vec<u8>, R
         return Err(Refusal::Argument("a challenge of at most 256 bytes"));
     }
     let (monitor, machine) = (vcpu.monitor, &mut vcpu.machine);
-    let held = monitor.gate.deployments();
     // Even a deployment that has had no call has a status.
-    held.iter().for_each(|held| drop(monitor.journals.of(&held.signed)));
-    let is_due = |journal: &Journal| {
-        let is_its = |held: &Held| held.signed.hash() == journal.deployment.hash();
-        journal.has_news() || held.iter().any(|held| is_its(held))
+    let held = monitor.gate.deployments();
+    let current: Vec<_> = held.iter().filter_map(|it| monitor.journals.of(&it.signed)).collect();
+    let is_due = |journal: &&Arc<Journal>| {
+        !challenge.is_empty()
+            || journal.has_news()
+            || current.iter().any(|it| Arc::ptr_eq(it, journal))
     };
 
-    let mut batches = Vec::new();
-    for journal in monitor.journals.all().iter().filter(|it| is_due(it)) {
+    let (mut batches, mut failure) = (Vec::new(), None);
+    for journal in monitor.journals.all().iter().filter(is_due) {
         if batches.len() > ENOUGH {
             break;
         }
-        let (deployment, (standing, entries)) = (&journal.deployment, journal.collect()?);
-        let sessions = monitor.gate.session_count(deployment.hash()) as u64;
-        let whose = (super::claim(monitor, machine), deployment);
-        let status = (Standing { sessions, ..standing }, challenge);
-        for part in monitor.gate.seal_log(whose, status, &entries, machine)? {
-            batches.try_reserve(part.len()).or(Err(OutOfMemory))?;
-            batches.extend(part);
-        }
+        let collected = journal.collect(|standing, entries| {
+            let sessions = monitor.gate.session_count(journal.deployment.hash()) as u64;
+            let whose = (super::claim(monitor, machine), &journal.deployment);
+            let status = (Standing { sessions, ..standing }, challenge);
+            let parts = monitor.gate.seal_log(whose, status, entries, machine)?;
+            batches.try_reserve(parts.iter().map(Vec::len).sum()).or(Err(OutOfMemory))?;
+            parts.iter().for_each(|part| batches.extend(part));
+            Ok(())
+        });
+        failure = failure.or(collected.err());
     }
-    Ok(batches)
+    // One provider's bad key must not cost the others their batches.
+    failure.filter(|_| batches.is_empty()).map_or(Ok(batches), Err)
 }

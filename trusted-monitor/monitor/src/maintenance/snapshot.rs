@@ -1,11 +1,13 @@
 //! Writes or reads sealed snapshots: one for each deployment, of its templates and nothing else.
 
+use alloc::format;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use hushfire_protocol::maintenance::{EXPORT, IMPORT, SNAPSHOT, Turn};
 use hushfire_protocol::trust::grant::Purpose;
-use hushfire_protocol::trust::{Origin, Record, SignedDeployment, Snapshot};
+use hushfire_protocol::trust::{MAX_DEPLOYMENTS, Origin, Record, SignedDeployment, Snapshot};
 
 use super::{all_allowing, ask_broker};
 use crate::frames::{Reader, Writer};
@@ -22,16 +24,26 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>, argument: &[u8]) -> Result<Vec<u8>, Re
             for held in all_allowing(vcpu.monitor, SNAPSHOT)? {
                 write(vcpu.monitor, &mut vcpu.machine, &held.signed)?;
             }
+            Ok(Vec::new())
         }
-        IMPORT => loop {
-            match &mailbox::turn(&mut vcpu.machine, Turn::Receive, &[])?[..] {
-                [] => break,
-                heading => read(vcpu.monitor, &mut vcpu.machine, heading)?,
-            }
-        },
-        _ => return Err(Refusal::Argument("`export` or `import`")),
+        IMPORT => read_all(vcpu),
+        _ => Err(Refusal::Argument("`export` or `import`")),
     }
-    Ok(Vec::new())
+}
+
+/// Gives a line on each deployment that its provider has left behind, unless they all are that.
+fn read_all(vcpu: &mut Vcpu<impl Machine>) -> Result<Vec<u8>, Refusal> {
+    let (mut outdated, mut has_restored) = (Vec::new(), false);
+    while let heading @ [_, ..] = &mailbox::turn(&mut vcpu.machine, Turn::Receive, &[])?[..] {
+        match read(vcpu.monitor, &mut vcpu.machine, heading) {
+            Err(why @ Refusal::Outdated(_)) if outdated.len() < MAX_DEPLOYMENTS => {
+                outdated.push(why)
+            }
+            restored => has_restored = restored.map(|()| true)?,
+        }
+    }
+    let lines: String = outdated.iter().map(|why| format!("{why}\n")).collect();
+    outdated.pop().filter(|_| !has_restored).map_or(Ok(lines.into()), Err)
 }
 
 /// A template never changes, so calls go on meanwhile.

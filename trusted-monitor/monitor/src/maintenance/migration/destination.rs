@@ -8,6 +8,7 @@ use hushfire_protocol::maintenance::MIGRATION;
 use hushfire_protocol::trust::grant::Purpose;
 use hushfire_protocol::trust::{
     Form, Held, Link, MAX_DEPLOYMENTS, Origin, Record, SessionId, Side, TrustError,
+    room_for_sessions,
 };
 
 use crate::Machine;
@@ -15,6 +16,7 @@ use crate::frames::{Reader, Writer};
 use crate::function::Function;
 use crate::idle::{Idle, State};
 use crate::maintenance::ask_broker;
+use crate::memory;
 use crate::refusal::Refusal;
 use crate::service::Vcpu;
 use crate::templates::Received;
@@ -29,6 +31,8 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>) -> Result<(), Refusal> {
     let mut input = Reader::new(&mut vcpu.machine, &mut receiving);
     let (mut deployments, mut templates) = (Vec::<Held>::new(), Received::default());
     let (mut states, mut sessions) = (States::new(), Vec::new());
+    // Set aside, so that taking them in cannot fail once the source has erased them.
+    let mut room = Vec::<u8>::new();
 
     let last_key = loop {
         match input.record()? {
@@ -62,13 +66,17 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>) -> Result<(), Refusal> {
                 let state = read_state(function, form, states.remove(&session), &mut input)?;
                 states.insert(session, (function.clone(), state));
             }
-            Record::Sessions => sessions = input.list()?,
+            Record::Sessions => {
+                sessions = input.list()?;
+                room = memory::with_capacity(room_for_sessions(&sessions)?)?;
+            }
             Record::Barrier => Writer::new(input.machine, &mut replies)?.say(&Record::Barrier)?,
             Record::LastKey(key) => break key,
             Record::End => return Err(Refusal::State),
         }
     };
 
+    drop(room);
     let cleared: Vec<_> = deployments.iter().map(|held| *held.signed.hash()).collect();
     deployments.into_iter().try_for_each(|held| gate.hold(held).map(drop))?;
     // One that was sent again has been loaded since.

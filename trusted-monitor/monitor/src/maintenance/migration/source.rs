@@ -33,8 +33,15 @@ struct Source<'a, M> {
     replies: &'a mut FrameKey,
     deployments: Vec<Arc<Held>>,
     templates: Sent,
-    /// Each session's count of calls when it was last sent, and what its next update builds on.
-    sessions: BTreeMap<SessionId, (u64, Option<Box<Template>>)>,
+    /// By its function too. Another migration can bring in a stranger's session of the same name,
+    /// and the size of a difference between the two would tell what they have in common.
+    sessions: BTreeMap<(SessionId, Target), SentSession>,
+}
+
+struct SentSession {
+    calls: u64,
+    /// What its next update builds on.
+    base: Option<Box<Template>>,
 }
 
 /// A session that has had a call since it was last sent.
@@ -43,6 +50,8 @@ struct Change {
     calls: u64,
     function: Arc<Function>,
     capture: Capture,
+    /// About how many bytes it takes to send.
+    size: u64,
 }
 
 pub fn run(vcpu: &mut Vcpu<impl Machine>) -> Result<(), Refusal> {
@@ -60,7 +69,7 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>) -> Result<(), Refusal> {
         source.turn(Turn::Pause)?;
         let frozen = monitor.gate.freeze();
         let changes = source.capture(&frozen)?;
-        let size = changes.iter().map(|change| change.capture.size()).sum();
+        let size = changes.iter().map(|change| change.size).sum();
         // If calls write about as fast as rounds send, another would gain nothing.
         if size <= SMALL_ROUND || size > last_size / 4 * 3 {
             return source.hand_over(frozen, changes);
@@ -86,7 +95,8 @@ impl<M: Machine> Source<'_, M> {
             if !is_among(&self.deployments, &held) {
                 let purpose = Purpose::Meet(self.peer.clone().into());
                 ask_broker(self.monitor, self.out.machine, &held.signed, purpose)?;
-                self.out.record(&Record::Deployment(held.parcel()))?;
+                // At once, so that the other's broker has spoken before any image comes.
+                self.out.say(&Record::Deployment(held.parcel()))?;
                 self.deployments.push(held.clone());
             }
             for function in self.monitor.functions_of(held.signed.hash()) {
@@ -99,9 +109,16 @@ impl<M: Machine> Source<'_, M> {
     fn capture(&self, frozen: &Frozen<Arc<Idle>>) -> Result<Vec<Change>, OutOfMemory> {
         let mut changes = Vec::new();
         for (session, calls, idle) in frozen.states() {
-            if self.sessions.get(&session).is_none_or(|sent| sent.0 != calls) {
+            let sent = self.sessions.get(&(session, idle.function.target));
+            if sent.is_none_or(|sent| sent.calls != calls) {
                 let (function, capture) = (idle.function.clone(), idle.capture()?);
-                memory::push(&mut changes, Change { session, calls, function, capture })?;
+                let size = match &capture {
+                    Capture::Parked(parked) => parked.size(),
+                    Capture::Checkpoint(now) if sent.is_some() => now.size(),
+                    // It counts from its last checkpoint, which a failed migration may have made.
+                    Capture::Checkpoint(now) => now.size().max(SMALL_ROUND + 1),
+                };
+                memory::push(&mut changes, Change { session, calls, function, capture, size })?;
                 self.out.machine.has_room().then_some(()).ok_or(OutOfMemory)?;
             }
         }
@@ -110,11 +127,12 @@ impl<M: Machine> Source<'_, M> {
 
     fn send_changes(&mut self, changes: Vec<Change>) -> Result<(), Refusal> {
         self.send_templates()?;
-        for Change { session, calls, function, capture } in changes {
+        for Change { session, calls, function, capture, .. } in changes {
             self.check_cleared(&function.target)?;
             let number = self.templates.function(&function, &mut self.out)?;
             let record = |form| Record::State { session, function: number, form };
-            let earlier = self.sessions.remove(&session).and_then(|sent| sent.1);
+            let earlier =
+                self.sessions.remove(&(session, function.target)).and_then(|sent| sent.base);
             let base = match capture {
                 Capture::Parked(parked) => {
                     self.out.record(&record(Form::Parked))?;
@@ -131,7 +149,7 @@ impl<M: Machine> Source<'_, M> {
                     Some(now)
                 }
             };
-            self.sessions.insert(session, (calls, base));
+            self.sessions.insert((session, function.target), SentSession { calls, base });
         }
         Ok(())
     }
