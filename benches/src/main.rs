@@ -117,7 +117,7 @@ impl Benchmark {
             Self::Reclaim => vec![maintenance::reclaim::reclaim()?],
             Self::Seal => maintenance::snapshots::seal()?,
             Self::SealedRestore => vec![maintenance::snapshots::restore()?],
-            Self::Migration => maintenance::migration::both_sizes()?,
+            Self::Migration => maintenance::migration::all_sizes()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
         })

@@ -206,6 +206,7 @@ impl Instance {
         let monitor = self.boot_monitor(vcpus)?;
         self.maintenance.default_to(sealed.state.brokers);
         let left_out = monitor.maintain((SNAPSHOT, IMPORT), Some(&mut sealed.stream))?;
+        sealed.stream.finish().map_err(monitor::Error::Cancelled)?;
         for why in String::from_utf8_lossy(&left_out).lines() {
             log::warn!("A part of the snapshot is left out: {why}");
         }

@@ -18,77 +18,100 @@ use crate::workload::FUNCTION;
 /// It computes for about a millisecond, and waits for five.
 const WORK: &str = "import time\ndef handler(n):\n time.sleep(0.005)\n return sum(range(n))";
 const WORKERS: u8 = 8;
-/// Each VM's name, workers and floor.
+/// Each VM's name, workers and floor. They take turns within each period, in this order.
 const KINDS: [(&str, u8, u8); 3] =
     [("Elastic", WORKERS, 0), ("Always on", WORKERS, WORKERS), ("One vCPU", 1, 1)];
+const TURN: Duration = Duration::from_millis(25);
+const PERIOD: Duration = Duration::from_millis(125);
+const PERIODS: u32 = 300;
 /// How many calls come at once. The rows are for the last.
 const BURSTS: [usize; 4] = [1, 2, 4, 8];
-const PERIOD: Duration = Duration::from_millis(100);
-const BURSTS_IN_A_TURN: u32 = 10;
-const TURNS: u32 = 10;
+
+/// In milliseconds.
+#[derive(Clone, Copy)]
+struct Costs {
+    p99: f64,
+    /// The slowest call of the first burst, for which workers may have to boot.
+    first: f64,
+    /// The VMM's, for each burst.
+    cpu: f64,
+}
 
 /// Also draws `elastic.svg` beside this program.
 pub fn elastic() -> Result<Vec<Row>> {
     let fleet = Fleet::of_source(WORK)?;
-    let mut curves = KINDS.map(|kind| (kind.0, Vec::new()));
-    for burst in BURSTS {
-        for ((_, curve), (mut latencies, cpu)) in curves.iter_mut().zip(measure(&fleet, burst)?) {
-            curve.push((cpu.as_secs_f64() * 1e3, percentile(&mut latencies, 99)));
-        }
-    }
+    let all = BURSTS.iter().map(|&burst| measure(&fleet, burst)).collect::<Result<Vec<_>>>()?;
+    let curve =
+        |kind: usize| (KINDS[kind].0, all.iter().map(|it| (it[kind].cpu, it[kind].p99)).collect());
     let title = "Bursts of 1, 2, 4 and 8 calls (measured with SEV-SNP simulated)";
     let axes = ["The VMM's CPU time for each burst (ms)", "p99 latency (ms)"];
-    draw_curves(title, axes, &curves, &env::current_exe()?.with_file_name("elastic.svg"))?;
+    draw_curves(
+        title,
+        axes,
+        &[0, 1, 2].map(curve),
+        &env::current_exe()?.with_file_name("elastic.svg"),
+    )?;
 
     let exactly = |value: f64| Summary { median: value, p99: value };
     let rows = [1, 2].into_iter().flat_map(|peer| {
-        let [(cpu, p99), (peer_cpu, peer_p99)] =
-            [0, peer].map(|kind| curves[kind].1[BURSTS.len() - 1]);
-        [("p99", p99, peer_p99), ("CPU time", cpu, peer_cpu)].map(|(case, ours, theirs)| {
-            let row = Row::timing((exactly(ours), Some(exactly(theirs))), KINDS[peer].0);
-            Row { case: Some(case.into()), ..row }
+        let [ours, its] = [0, peer].map(|kind| all[BURSTS.len() - 1][kind]);
+        let cases = [
+            ("p99", ours.p99, its.p99),
+            ("first burst", ours.first, its.first),
+            ("CPU time", ours.cpu, its.cpu),
+        ];
+        cases.map(|(case, ours, its)| Row {
+            case: Some(case.into()),
+            ..Row::timing((exactly(ours), Some(exactly(its))), KINDS[peer].0)
         })
     });
     Ok(rows.collect())
 }
 
-/// For each kind of VM, freshly booted: every call's latency, and the CPU time of a burst.
-fn measure(fleet: &Fleet, burst: usize) -> Result<Vec<(Vec<Duration>, Duration)>> {
-    let start = |&(name, workers, floor): &(&str, u8, u8)| {
+/// For each kind of VM, freshly booted.
+fn measure(fleet: &Fleet, burst: usize) -> Result<Vec<Costs>> {
+    let boot = |&(name, workers, floor): &(&str, u8, u8)| {
         let (mut vmm, caller) = fleet.deploy(name, (1024, workers))?;
         vmm.ask("PATCH", "/monitor/workers", &json!({ "floor": floor }))?;
         result(&caller.call(&mut vmm.api, FUNCTION, "0")?)?;
+        Ok((vmm, caller))
+    };
+    let vms = KINDS.iter().map(boot).collect::<Result<Vec<_>>>()?;
+    let start = Instant::now() + PERIOD;
+    let load = |((vmm, caller), turn): (&(Process, Caller), u32)| {
         let clock = CpuClock::of(vmm.child.id())?;
-        Ok((vmm, caller, clock.now()?, clock, Vec::new()))
+        let before = clock.now()?;
+        let each = in_parallel(0..burst, |_| call_in_each_burst(vmm, caller, start + TURN * turn))?;
+        Ok(Costs {
+            p99: percentile(&mut each.concat(), 99),
+            first: percentile(
+                &mut each.iter().map(|latencies| latencies[0]).collect::<Vec<_>>(),
+                100,
+            ),
+            cpu: ((clock.now()? - before) / PERIODS).as_secs_f64() * 1e3,
+        })
     };
-    let mut vms = KINDS.iter().map(start).collect::<Result<Vec<_>>>()?;
-    for _ in 0..TURNS {
-        for (vmm, caller, .., latencies) in &mut vms {
-            latencies.extend(turn(vmm, caller, burst)?);
-        }
-    }
-    let sum_up = |(_vmm, _, before, clock, latencies): (Process, _, Duration, CpuClock, _)| {
-        Ok((latencies, (clock.now()? - before) / (TURNS * BURSTS_IN_A_TURN)))
-    };
-    vms.into_iter().map(sum_up).collect()
+    in_parallel(vms.iter().zip(0..), load)
 }
 
 /// A latency counts from when its call was due.
-fn turn(vmm: &Process, caller: &Caller, burst: usize) -> Result<Vec<Duration>> {
-    let start = Instant::now();
-    let call_in_each_burst = || {
-        let mut api = vmm.connect()?;
-        let call = |number| {
-            let due = start + PERIOD * number;
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            ensure!(result(&caller.call(&mut api, FUNCTION, "50000")?)? == 50_000 * 49_999_u64 / 2);
-            Ok(due.elapsed())
-        };
-        (1..=BURSTS_IN_A_TURN).map(call).collect::<Result<Vec<_>>>()
+fn call_in_each_burst(vmm: &Process, caller: &Caller, start: Instant) -> Result<Vec<Duration>> {
+    let mut api = vmm.connect()?;
+    let call = |number| {
+        let due = start + PERIOD * number;
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        ensure!(result(&caller.call(&mut api, FUNCTION, "50000")?)? == 50_000 * 49_999_u64 / 2);
+        Ok(due.elapsed())
     };
+    (0..PERIODS).map(call).collect()
+}
+
+fn in_parallel<T: Send, R: Send>(
+    items: impl Iterator<Item = T>,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     thread::scope(|scope| {
-        let callers: Vec<_> = (0..burst).map(|_| scope.spawn(call_in_each_burst)).collect();
-        let latencies = callers.into_iter().map(|it| it.join().expect("it does not panic"));
-        Ok(latencies.collect::<Result<Vec<_>>>()?.concat())
+        let threads: Vec<_> = items.map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|it| it.join().expect("it does not panic")).collect()
     })
 }

@@ -17,32 +17,36 @@ use crate::workload::FUNCTION;
 /// Keeps that many mebibytes of random data, and writes to a random place in each later call.
 const SCRIBBLE: &str = "import os, random\nkept, calls = [], 0\ndef handler(mib):\n global calls\n \
     kept.extend(bytearray(os.urandom(1 << 20)) for _ in range(mib))\n \
-    random.choice(kept)[random.randrange(1 << 20)] ^= 1\n calls += 1\n return calls";
+    if kept: random.choice(kept)[random.randrange(1 << 20)] ^= 1\n calls += 1\n return calls";
 
-pub fn both_sizes() -> Result<Vec<Row>> {
-    Ok([migration(256, 15)?, migration(4096, 5)?].into_iter().flatten().collect())
+pub fn all_sizes() -> Result<Vec<Row>> {
+    Ok([migration((256, 0), 15)?, migration((4096, 0), 5)?, migration((256, 10_000), 5)?]
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
-/// In a VM of this size, half of which is the session's.
-fn migration(memory_mib: u32, runs: usize) -> Result<Vec<Row>> {
+/// In a VM of this size, with this many idle sessions. Without those, half is the busy session's.
+fn migration(size @ (memory_mib, idle): (u32, usize), runs: usize) -> Result<Vec<Row>> {
     let fleet = Fleet::of_source(SCRIBBLE)?;
-    let samples = (0..runs).map(|_| migrate(&fleet, memory_mib)).collect::<Result<Vec<_>>>()?;
+    let samples = (0..runs).map(|_| migrate(&fleet, size)).collect::<Result<Vec<_>>>()?;
+    let name = if idle == 0 { format!("{memory_mib} MiB") } else { format!("{idle} sessions") };
     let row = |(index, what): (usize, &str)| {
         let ours = Summary::of(samples.iter().map(|times| times[index]).collect());
-        Row {
-            case: Some(format!("{memory_mib} MiB, {what}")),
-            ..Row::timing((ours, None), "no peer")
-        }
+        Row { case: Some(format!("{name}, {what}")), ..Row::timing((ours, None), "no peer") }
     };
     Ok(["total", "pause", "slowest call"].into_iter().enumerate().map(row).collect())
 }
 
-fn migrate(fleet: &Fleet, memory_mib: u32) -> Result<[Duration; 3]> {
+fn migrate(fleet: &Fleet, (memory_mib, idle): (u32, usize)) -> Result<[Duration; 3]> {
     let (mut source, before) = fleet.deploy("source", (memory_mib, 1))?;
     let (mut destination, after) = fleet.boot("destination", (memory_mib, 1))?;
     let (mut api, mut next) = (source.connect()?, Some(destination.connect()?));
     let mut session = before.open_session(&mut api, FUNCTION)?;
-    result(&session.call(&mut api, &(memory_mib / 2).to_string())?)?;
+    result(&session.call(&mut api, &if idle == 0 { memory_mib / 2 } else { 1 }.to_string())?)?;
+    for _ in 0..idle {
+        result(&before.open_session(&mut api, FUNCTION)?.call(&mut api, "0")?)?;
+    }
 
     let is_over = AtomicBool::new(false);
     let load = || {

@@ -17,21 +17,21 @@ use crate::starts;
 use crate::workload::FUNCTION;
 
 const GIB: f64 = (1 << 30) as f64;
-const HOLD_RANDOM_DATA: &str = "import os\nkept = [os.urandom(1 << 20) for _ in range(2048)]\ndef handler(_): return len(kept)";
+const HOLD_RANDOM_DATA: &str = "import os\nkept = [os.urandom(1 << 20) for _ in range(1024)]\ndef handler(_): return len(kept)";
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/embed");
 const TEXTS: &str = r#"{"texts":["The patient has a fever."]}"#;
 
-/// `PUT /snapshot/create` for a template of 2 GiB, to memory and to the disk. The time is per GiB.
+/// `PUT /snapshot/create` for a template of 1 GiB, to memory and to the disk.
 pub fn seal() -> Result<Vec<Row>> {
     let fleet = Fleet::of_source(HOLD_RANDOM_DATA)?;
-    let (mut vmm, caller) = fleet.deploy("vmm", (3072, 1))?;
+    let (mut vmm, caller) = fleet.deploy("vmm", (2048, 1))?;
     result(&caller.call(&mut vmm.api, FUNCTION, "0")?)?;
     let mut row = |case: &str, directory: &Path| {
         let ours = || {
             let files = tempfile::tempdir_in(directory)?;
             let [state, memory] = ["state", "memory"].map(|name| files.path().join(name));
             let body = json!({"snapshot_path": state, "mem_file_path": memory});
-            Ok(timed(|| vmm.ask("PUT", "/snapshot/create", &body))?.1 / 2)
+            Ok(timed(|| vmm.ask("PUT", "/snapshot/create", &body))?.1)
         };
         let summaries = Schedule { turns: 7, samples: 1 }.run(ours, Some(openssl_per_gib))?;
         Ok(Row { case: Some(case.into()), ..Row::timing(summaries, "openssl speed aes-256-gcm") })

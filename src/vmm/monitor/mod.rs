@@ -205,7 +205,7 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         let loaded = self.request(Operation::LoadZygote, &index, timeout);
         // Until then the file is this vCPU's alone, so a bad copy displaces no good one.
         if let Some(image) = self.loading.take().filter(|_| loaded.is_ok()) {
-            self.shared.zygotes.insert(image);
+            self.shared.zygotes.insert(image.into());
         }
         loaded.map(drop)
     }

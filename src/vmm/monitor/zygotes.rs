@@ -102,8 +102,8 @@ impl Image {
 }
 
 impl Zygotes {
-    pub fn insert(&self, image: Image) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(image.digest, image.into());
+    pub fn insert(&self, image: Arc<Image>) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(image.digest, image);
     }
 
     pub fn get(&self, digest: &Digest) -> Option<Arc<Image>> {

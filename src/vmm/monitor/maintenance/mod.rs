@@ -21,12 +21,15 @@ pub use self::procedure::Procedure;
 pub use self::stream::Stream;
 use super::Error;
 
+/// In percent of one CPU. No procedure has more than two threads.
+const FULL_BUDGET: u32 = 200;
+
 /// The answer to `GET /monitor/maintenance`.
 #[derive(Clone, Serialize)]
 pub struct Settings {
     /// Unix sockets that lead to brokers. The VMM itself never opens a network socket.
     pub brokers: Vec<PathBuf>,
-    /// How much of one CPU a procedure may use. None has more than two threads.
+    /// How much of one CPU a procedure may use.
     cpu_percent: u32,
 }
 
@@ -43,7 +46,7 @@ pub struct Maintenance(Mutex<Settings>);
 
 impl Default for Maintenance {
     fn default() -> Self {
-        Self(Settings { brokers: Vec::new(), cpu_percent: 200 }.into())
+        Self(Settings { brokers: Vec::new(), cpu_percent: FULL_BUDGET }.into())
     }
 }
 
@@ -55,7 +58,7 @@ impl Maintenance {
     pub fn update(&self, Update { brokers, cpu_percent }: Update) -> Result<(), Error> {
         let mut settings = self.settings();
         settings.cpu_percent = match cpu_percent.unwrap_or(settings.cpu_percent) {
-            percent @ 1..=200 => percent,
+            percent @ 1..=FULL_BUDGET => percent,
             _ => return Err(Error::Budget),
         };
         brokers.into_iter().for_each(|brokers| settings.brokers = brokers);

@@ -9,7 +9,7 @@ use hushfire_protocol::maintenance::Turn;
 use vm_memory::VolatileSlice;
 
 use super::pause::Pause;
-use super::{Maintenance, Stream};
+use super::{FULL_BUDGET, Maintenance, Stream};
 use crate::metrics::Counter;
 use crate::monitor::cpu_time::Meter;
 use crate::monitor::workers::Workers;
@@ -85,7 +85,10 @@ impl Attendant for Procedure<'_> {
         let (shared, workers) = (self.shared.clone(), self.workers);
         match turn {
             Turn::Send => self.stream()?.send(data)?,
-            Turn::Receive => return self.stream()?.receive(room, &shared.zygotes),
+            Turn::Receive => {
+                let has_spare_cpu = self.maintenance.settings().cpu_percent == FULL_BUDGET;
+                return self.stream()?.receive(room, &shared.zygotes, has_spare_cpu);
+            }
             Turn::Image => {
                 let mut digest = Digest::default();
                 data.copy_to(&mut digest);

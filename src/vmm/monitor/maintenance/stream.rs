@@ -10,12 +10,16 @@ use std::mem;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use hushfire_protocol::Digest;
 use vm_memory::{ReadVolatile, VolatileMemoryError, VolatileSlice, WriteVolatile};
 
 use super::write_behind::WriteBehind;
+use crate::metrics::Counter;
+use crate::monitor::cpu_time::Meter;
 use crate::monitor::zygotes::{Image, Zygotes};
 use crate::output;
 
@@ -31,6 +35,8 @@ pub struct Stream {
     socket: Option<UnixStream>,
     writer: Option<WriteBehind>,
     images_sent: BTreeSet<Digest>,
+    /// Of the file's last image, while the monitor reads on.
+    checking: Option<JoinHandle<io::Result<()>>>,
     /// Until a broker has spoken for the other end, it gets no room on the disk.
     pub(super) is_cleared: bool,
     /// How many bytes have passed, either way.
@@ -42,8 +48,9 @@ pub struct Stream {
 impl Stream {
     /// From the file's present position on.
     pub fn of_file(file: File) -> Self {
-        let (socket, writer, images_sent, is_cleared, len, longest_pause) = Default::default();
-        Self { file, socket, writer, images_sent, is_cleared, len, longest_pause }
+        let (socket, writer, images_sent, checking, is_cleared, len, longest_pause) =
+            Default::default();
+        Self { file, socket, writer, images_sent, checking, is_cleared, len, longest_pause }
     }
 
     /// The same, to be written and then finished.
@@ -52,9 +59,16 @@ impl Stream {
         Ok(Self { writer, len, ..Self::of_file(file) })
     }
 
-    /// Gives the file's length, once it has all of it.
-    pub fn finish(self) -> io::Result<u64> {
+    /// Gives the file's length, once all of it has been written, or has been checked.
+    pub fn finish(mut self) -> io::Result<u64> {
+        self.finish_check()?;
         self.writer.map_or(Ok(()), WriteBehind::finish).map(|()| self.len)
+    }
+
+    fn finish_check(&mut self) -> io::Result<()> {
+        self.checking
+            .take()
+            .map_or(Ok(()), |it| it.join().expect("checking an image does not panic"))
     }
 
     pub fn connect(path: &Path) -> io::Result<Self> {
@@ -131,7 +145,12 @@ impl Stream {
     }
 
     /// Fills `room` with the next frame, and gives its length. That is zero at a file's end.
-    pub(super) fn receive(&mut self, room: VolatileSlice, zygotes: &Zygotes) -> io::Result<usize> {
+    pub(super) fn receive(
+        &mut self,
+        room: VolatileSlice,
+        zygotes: &Zygotes,
+        has_spare_cpu: bool,
+    ) -> io::Result<usize> {
         loop {
             if self.socket.is_none() && self.file.stream_position()? == self.file.metadata()?.len()
             {
@@ -142,7 +161,9 @@ impl Stream {
             let (head, len) = (u64::from_le_bytes(head), u64::from_le_bytes(head) & !IMAGE);
             self.len = self.len.saturating_add(size_of::<u64>() as u64 + len);
             if head & IMAGE != 0 {
-                zygotes.insert(self.receive_image(len)?);
+                let image = Arc::new(self.receive_image(len)?);
+                self.check(image.clone(), has_spare_cpu)?;
+                zygotes.insert(image);
                 continue;
             }
             let frame = room.subslice(0, len as usize).ok().filter(|frame| !frame.is_empty());
@@ -153,6 +174,20 @@ impl Stream {
     }
 
     /// The monitor checks each block at its first use, which may be long after the source has gone.
+    fn check(&mut self, image: Arc<Image>, has_spare_cpu: bool) -> io::Result<()> {
+        // A migration has to know before the hand-over, and a load only at its end.
+        if self.socket.is_some() || !has_spare_cpu {
+            return image.check(|_| Ok(()));
+        }
+        self.finish_check()?;
+        let check = move || {
+            let _meter = Meter::start(Counter::MaintenanceCpuTime);
+            image.check(|_| Ok(()))
+        };
+        self.checking = Some(thread::Builder::new().name("fc_snapshot".into()).spawn(check)?);
+        Ok(())
+    }
+
     fn receive_image(&mut self, len: u64) -> io::Result<Image> {
         if !self.is_cleared {
             return Err(io::Error::other("a zygote image comes before any deployment"));
@@ -172,8 +207,7 @@ impl Stream {
         } else {
             (self.file.try_clone()?, self.file.seek(SeekFrom::Current(len as i64))? - len)
         };
-        let image = Image::within(file, offset, len)?;
-        image.check(|_| Ok(())).map(|()| image)
+        Image::within(file, offset, len)
     }
 }
 
