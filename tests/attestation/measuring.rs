@@ -58,7 +58,9 @@ fn measure_agrees_with_sev_snp_measure() {
                 LaunchInputs::read(&VmConfig::from_file(&directory.path("vm.json")).unwrap());
             let manifest = directory.path("manifest");
             fs::write(&manifest, inputs.unwrap().plan().unwrap().manifest().as_bytes()).unwrap();
-            let numbers = [vcpu_count, mapped_gib, hushfire_sev::c_bit(simulate).into()];
+            // A monitor has one more vCPU, for maintenance.
+            let measured_vcpus = vcpu_count + u32::from(*kernel == monitor);
+            let numbers = [measured_vcpus, mapped_gib, hushfire_sev::c_bit(simulate).into()];
             let theirs = succeeds(
                 Command::new(&python)
                     .arg(Path::new(ROOT).join("tests/attestation/measure.py"))
