@@ -5,13 +5,15 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use hushfire_protocol::tree::Kind;
+use elf::abi::ELFMAGIC;
+use hushfire_protocol::tree::{EXECUTABLE, Kind};
 use hushfire_protocol::trust::{Function, TrustError};
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
 use zip::ZipArchive;
 
 use crate::files::{Content, FileError, Files, Plan, at, walk};
 use crate::rng;
+use crate::zygote::program_of;
 
 /// The handler is in the first of these that a folder has.
 const ENTRY_NAMES: [&str; 6] =
@@ -44,11 +46,12 @@ enum Cause {
     TooLarge,
     #[error("its entry {0:?} {1}")]
     Entry(String, &'static str),
-    #[error("it has none of {}, nor just one Python file, at its top", ENTRY_NAMES.join(", "))]
+    #[error("it has none of {}, nor just one Python file, nor a Linux executable named {EXECUTABLE}, at \
+         its top", ENTRY_NAMES.join(", "))]
     NoEntry,
 }
 
-/// The function that callers know as `name`, from the Python file, folder or zip at `path`.
+/// The function that callers know as `name`, from the Python file, executable, folder or zip at `path`.
 pub fn read_function(name: &str, path: &Path) -> Result<Function, FunctionError> {
     read(name, path).map_err(|cause| FunctionError { path: path.into(), cause })
 }
@@ -61,17 +64,21 @@ fn read(name: &str, path: &Path) -> Result<Function, Cause> {
         let bytes = read_within(file.metadata()?.len(), file, LIMIT)?;
         if !ZIP_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
             let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-            return Ok(Function::new(name, &file_name, &bytes, &mut rng())?);
+            let file_name = if bytes.starts_with(&ELFMAGIC) { EXECUTABLE } else { &file_name };
+            return Ok(Function::new(name, file_name, &bytes, &mut rng())?);
         }
         without_wrapper(unzip(&bytes)?)
     };
-    let plan = Plan::new(&files, &[entry(&files).ok_or(Cause::NoEntry)?], &[]);
+    let python = entry(&files);
+    let plan = Plan::new(&files, &[python.unwrap_or(EXECUTABLE)], &[]);
     if plan.size() > MAX_DATA_SIZE {
         return Err(Cause::TooLarge);
     }
     let mut code = Vec::with_capacity(plan.size());
     plan.write(&mut code)?;
-    Ok(Function::from_tree(name, code, &mut rng())?)
+    let function = Function::from_tree(name, code, &mut rng())?;
+    let has_entry = python.is_some() || program_of(&function).is_some();
+    has_entry.then_some(function).ok_or(Cause::NoEntry)
 }
 
 /// Reads a stream that may be longer than it `claims`.
@@ -142,7 +149,7 @@ fn without_wrapper(files: Files) -> Files {
     inside.map(|(path, content)| (path.iter().skip(1).collect(), content)).collect()
 }
 
-/// The name of the file that has the handler.
+/// The name of the Python file that has the handler.
 fn entry(files: &Files) -> Option<&str> {
     let sources = files.iter().filter(|(_, content)| content.file_len().is_some());
     let names = sources.filter_map(|(path, _)| path.to_str());

@@ -21,7 +21,7 @@ pub fn run_again(job: &JobArgs, why: &io::Error) -> Result<(), Failure> {
     }
     let lab = Lab::set_up().map_err(no_vm)?;
     // The lab finds the image in the cache. Building it there would take minutes.
-    job.image.zygote()?;
+    job.image.zygote(&job.function()?)?;
 
     let mut us = Command::new(env::current_exe().map_err(Failure::usage)?);
     us.args(env::args_os().skip(1));

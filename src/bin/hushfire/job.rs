@@ -20,7 +20,7 @@ pub const NAME: &str = "function";
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// A Python file that defines handler(event), lambda_handler or main; or a folder or zip with one
+    /// A Python file that defines handler(event), lambda_handler or main, a Linux executable, or a folder or zip with one
     file: PathBuf,
     #[command(flatten)]
     pub event: EventArgs,
@@ -36,7 +36,7 @@ pub struct JobArgs {
 
 /// A job whose files have been read and checked. Nothing has been sent or started.
 pub struct Job {
-    function: Function,
+    pub function: Function,
     sizes: (u32, u8),
     pub trust: Trust,
     /// New and never stored, unless the user has given one.
@@ -55,8 +55,12 @@ pub struct Sealed {
 }
 
 impl JobArgs {
+    pub fn function(&self) -> Result<Function, Failure> {
+        read_function(NAME, &self.file).map_err(Failure::usage)
+    }
+
     pub fn read(&self, vcpu_count: u8) -> Result<(Job, Event), Failure> {
-        let function = read_function(NAME, &self.file).map_err(Failure::usage)?;
+        let function = self.function()?;
         let (event, trust) = (self.event.read()?, self.trust.trust()?);
         self.trust.required_floor()?;
         let key = ProviderKey::generate(trust.root.realm(), &mut rng());

@@ -1,4 +1,4 @@
-//! `hushfire run`: the whole path, from a Python file to a checked result.
+//! `hushfire run`: the whole path, from a function's file to a checked result.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -52,7 +52,7 @@ impl Run {
             vm.exchange(Message::Gateway(path)).map_err(Error::from)?;
         }
         trace.step("launched the microVM; its verifier checked and started the monitor");
-        let zygote = self.job.image.zygote()?;
+        let zygote = self.job.image.zygote(&job.function)?;
         trace.step(format_args!("found the zygote image {}", hex::encode(&zygote.digest[..8])));
 
         let reply = self.call(&mut vm, (job, reach), &event, &zygote, &mut trace)?;
@@ -111,7 +111,7 @@ impl Run {
         });
         let sealed = sealed.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
         started?;
-        trace.step("checked the attestation report, while CPython started in the VM");
+        trace.step("checked the attestation report, while the zygote started in the VM");
 
         vm.exchange(Message::Deploy(&sealed.deployment))?;
         vm.exchange(Message::LoadFunction(&sealed.function))?;

@@ -58,7 +58,7 @@ impl Seal {
             return Err(Failure::usage("logs and snapshots outlast this command, so give --key"));
         }
         let evidence = Evidence::parse(&Input::new("evidence", &self.evidence).read_small()?)?;
-        let zygote = self.job.image.zygote()?;
+        let zygote = self.job.image.zygote(&job.function)?;
         let sealed = job.seal(&evidence, zygote.digest, Reach::default())?;
         let (call, pending) = sealed.caller.seal(NAME, event.payload())?;
 

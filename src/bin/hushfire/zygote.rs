@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use hushfire_client::zygote::{self, Choice, Progress, Zygote};
+use hushfire_client::zygote::{self, Choice, Needs, Progress, Zygote};
+use hushfire_client::{Function, read_function};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::failure::Failure;
@@ -16,6 +17,9 @@ pub enum ZygoteCommand {
     Build {
         #[command(flatten)]
         spec: SpecArgs,
+        /// Build the image of this executable function: its system libraries, and no Python
+        #[arg(long, value_name = "PATH", conflicts_with_all = ["source", "python", "imports"])]
+        executable: Option<PathBuf>,
         /// Where to write it
         #[arg(long, short, value_name = "FILE")]
         output: PathBuf,
@@ -53,8 +57,15 @@ pub struct ZygoteArgs {
 
 impl ZygoteCommand {
     pub fn execute(self) -> Result<(), Failure> {
-        let Self::Build { spec, output } = self;
-        let spec = spec.choice().spec("".as_ref()).map_err(Failure::usage)?;
+        let Self::Build { spec, executable, output } = self;
+        let spec = match executable {
+            None => spec.choice().spec("".as_ref()).map_err(Failure::usage)?,
+            Some(path) => {
+                let function = read_function("", &path).map_err(Failure::usage)?;
+                let needs = Needs::of(&function).map_err(Failure::usage)?;
+                needs.ok_or(Failure::usage(format!("{path:?} is not a Linux executable")))?.into()
+            }
+        };
         let built = zygote::build(&spec, &output, progress_bar("building the zygote image"));
         terminal::result(hex::encode(built.map_err(Failure::usage)?.digest).as_bytes())
     }
@@ -73,8 +84,8 @@ impl ZygoteArgs {
     }
 
     /// The image, which is built if the cache lacks it.
-    pub fn zygote(&self) -> Result<Zygote, Failure> {
-        self.choice().zygote("".as_ref(), cached_progress()).map_err(Failure::usage)
+    pub fn zygote(&self, function: &Function) -> Result<Zygote, Failure> {
+        self.choice().zygote(function, "".as_ref(), cached_progress()).map_err(Failure::usage)
     }
 }
 

@@ -9,7 +9,7 @@ use ureq::http::Method;
 
 use super::node::{delete_on_each, path_of};
 use super::{Manifest, Node, Trust};
-use crate::zygote::Progress;
+use crate::zygote::{Progress, program_of};
 use crate::{Error, Provider, read_function};
 
 /// What [`deploy`] has done.
@@ -53,8 +53,9 @@ pub fn deploy(
                 "the files of {name} hold the key or the token: move it"
             )));
         }
-        let choice = spec.zygote.as_ref().unwrap_or(&manifest.zygote);
-        let zygote = choice.zygote(base, &mut progress).map_err(Error::input)?;
+        let shared = program_of(&function).is_none().then_some(&manifest.zygote);
+        let choice = spec.zygote.as_ref().or(shared).cloned().unwrap_or_default();
+        let zygote = choice.zygote(&function, base, &mut progress).map_err(Error::input)?;
         functions.push((function, zygote.digest));
         zygotes.push(zygote);
     }

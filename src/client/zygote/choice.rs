@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use hushfire_protocol::trust::Function;
 use serde::Deserialize;
 
-use super::{Progress, Source, Spec, Zygote, ZygoteError, for_spec};
+use super::{Needs, Progress, Source, Spec, Zygote, ZygoteError, for_spec};
 
 /// The options of `hushfire zygote build`, or else an `image`.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -38,20 +39,22 @@ impl Choice {
         Ok(Spec { source, python, imports: self.imports.clone() })
     }
 
-    /// The image, which is built if the cache lacks it.
+    /// The image for `function`, which is built if the cache lacks it.
     pub fn zygote(
         &self,
+        function: &Function,
         base: &Path,
         progress: impl FnMut(Progress),
     ) -> Result<Zygote, ZygoteError> {
-        match (&self.image, self.spec(base)?) {
-            (None, spec) => for_spec(&spec, progress),
-            (Some(image), Spec { source: Source::Python, python: None, imports })
-                if imports.is_empty() =>
-            {
-                Zygote::open(&base.join(image))
+        let builds_python = *self != Self { image: self.image.clone(), ..Self::default() };
+        match (&self.image, Needs::of(function)?) {
+            (Some(_), _) if builds_python => Err(ZygoteError::Ambiguous),
+            (Some(image), _) => Zygote::open(&base.join(image)),
+            (None, None) => for_spec(&self.spec(base)?, progress),
+            (None, Some(_)) if builds_python => {
+                Err(ZygoteError::Executable("its image has no Python, packages or imports".into()))
             }
-            (Some(_), _) => Err(ZygoteError::Ambiguous),
+            (None, Some(needs)) => for_spec(&needs.into(), progress),
         }
     }
 }

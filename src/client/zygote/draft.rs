@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hushfire_protocol::tree::Kind;
+use hushfire_protocol::tree::{FUNCTION_FOLDER, Kind};
 
 use super::cache::Stamp;
 use super::interpreter::Interpreter;
@@ -22,7 +22,7 @@ const SHIM_NAME: &str = "_hushfire.py";
 
 /// What programs expect of a system. None of it comes from the host.
 const SYSTEM_NODES: [(&str, Kind); 9] = [
-    ("/function", Kind::Scratch),
+    (FUNCTION_FOLDER, Kind::Scratch),
     ("/tmp", Kind::Scratch),
     ("/dev/shm", Kind::Scratch),
     ("/dev/null", Kind::Null),

@@ -12,6 +12,9 @@ pub enum ZygoteError {
     /// Options that exclude each other were given.
     #[error("give one of `requirements`, `packages` and `oci`, or else an `image` alone")]
     Ambiguous,
+    /// The function is an executable that cannot run, for this reason.
+    #[error("cannot run the executable: {0}")]
+    Executable(String),
     /// No such command is on `PATH`.
     #[error("cannot find {0} on PATH: install CPython 3.9 or later, or give its path")]
     NotFound(PathBuf),

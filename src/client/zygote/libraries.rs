@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::io::{Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,7 +19,7 @@ use super::interpreter::output_of;
 use crate::files::{Content, at};
 
 /// glibc loads it by name when a thread exits, so no file lists it.
-const UNWINDER: &str = "libgcc_s.so.1";
+pub const UNWINDER: &str = "libgcc_s.so.1";
 
 /// `extensions` is the host's directory of the standard library's extension modules.
 pub fn add(draft: &mut Draft, extensions: &Path) -> Result<(), ZygoteError> {
@@ -26,15 +27,8 @@ pub fn add(draft: &mut Draft, extensions: &Path) -> Result<(), ZygoteError> {
     let mut wanted = vec![(draft.program.clone(), executable.clone(), Use::Linked)];
     if let Some(loader) = loader_of(&fs::read(&executable).map_err(at(&executable))?) {
         let mut command = Command::new(&loader);
-        command.arg(&executable).current_dir(extensions);
-        // Unlike `--list`, this goes on past a missing library, which only fails one module.
-        command.env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_PRELOAD", to_preload(draft));
-        let listing = output_of(&mut command)?
-            .map_err(|reason| ZygoteError::Failed { path: loader.clone(), reason })?;
-        let listing = String::from_utf8_lossy(&listing);
-        for (name, path) in listing.lines().filter_map(listed).filter(|(_, path)| *path != loader) {
-            wanted.push((Path::new("/usr/lib").join(name), path.into(), Use::Linked));
-        }
+        let found = trace(command.arg(&executable).current_dir(extensions), &to_preload(draft))?;
+        wanted.extend(found.into_iter().map(|(guest, host)| (guest, host, Use::Linked)));
         wanted.push((loader.clone(), loader, Use::AtStart));
     }
     for (guest, host, usage) in wanted {
@@ -53,7 +47,7 @@ fn to_preload(draft: &Draft) -> OsString {
         let (Some(name), Content::Disk { path, .. }) = (guest.file_name(), content) else {
             continue;
         };
-        if !name.as_bytes().split(|&byte| byte == b'.').skip(1).any(|part| part == b"so") {
+        if !is_library(name) {
             continue;
         }
         if guest.starts_with(&extensions) {
@@ -61,20 +55,43 @@ fn to_preload(draft: &Draft) -> OsString {
             preload.extend([" ./".as_ref(), name]);
         } else {
             brought.insert(name.to_owned());
-            needed.extend(needed_by(path).into_iter().flatten());
+            needed.extend(File::open(path).ok().and_then(needed_by).into_iter().flatten());
         }
     }
-    // Only what the loader finds by name. A path could put any file of the host in a public image.
-    let is_name = |it: &&OsString| !it.as_bytes().iter().any(|byte| b"/: ".contains(byte));
-    for name in needed.difference(&brought).filter(is_name) {
+    for name in needed.difference(&brought).filter(|it| is_name(it)) {
         preload.extend([" ".as_ref(), name.as_os_str()]);
     }
     preload
 }
 
-/// The libraries that the file at `path` is linked to, if it is a shared object.
-fn needed_by(path: &Path) -> Option<Vec<OsString>> {
-    let mut elf = ElfStream::<LittleEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+/// Has the loader that `command` runs list its program's libraries, and those in `preload`. Gives
+/// each one's path in an image and on the host.
+pub fn trace(
+    command: &mut Command,
+    preload: &OsStr,
+) -> Result<Vec<(PathBuf, PathBuf)>, ZygoteError> {
+    let loader = PathBuf::from(command.get_program());
+    // Unlike `--list`, this goes on past a missing library, which may only fail one module.
+    command.env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_PRELOAD", preload);
+    let listing = output_of(command)?
+        .map_err(|reason| ZygoteError::Failed { path: loader.clone(), reason })?;
+    let listing = String::from_utf8_lossy(&listing);
+    let libraries = listing.lines().filter_map(listed).filter(|(_, path)| *path != loader);
+    Ok(libraries.map(|(name, path)| (Path::new("/usr/lib").join(name), path.into())).collect())
+}
+
+pub fn is_library(name: &OsStr) -> bool {
+    name.as_bytes().split(|&byte| byte == b'.').skip(1).any(|part| part == b"so")
+}
+
+/// Whether the loader has to search for it. A path could put any file of the host in a public image.
+pub fn is_name(library: &OsStr) -> bool {
+    !library.as_bytes().iter().any(|byte| b"/: ".contains(byte))
+}
+
+/// The libraries that `file` is linked to, if it is a dynamic ELF file.
+pub fn needed_by(file: impl Read + Seek) -> Option<Vec<OsString>> {
+    let mut elf = ElfStream::<LittleEndian, _>::open_stream(file).ok()?;
     let entries = elf.dynamic().ok()??.into_iter().filter(|entry| entry.d_tag == DT_NEEDED);
     let offsets: Vec<_> = entries.map(|entry| entry.d_val() as usize).collect();
     let dynamic = elf.section_headers().iter().find(|section| section.sh_type == SHT_DYNAMIC)?;
@@ -91,7 +108,7 @@ fn listed(line: &str) -> Option<(&OsStr, &Path)> {
 }
 
 /// The dynamic loader, unless the executable is static.
-fn loader_of(executable: &[u8]) -> Option<PathBuf> {
+pub fn loader_of(executable: &[u8]) -> Option<PathBuf> {
     let elf = ElfBytes::<LittleEndian>::minimal_parse(executable).ok()?;
     let segment = elf.segments()?.iter().find(|segment| segment.p_type == PT_INTERP)?;
     Some(OsStr::from_bytes(elf.segment_data(&segment).ok()?.strip_suffix(&[0])?).into())

@@ -2,7 +2,8 @@
 //!
 //! `installed` drafts an image from an interpreter on this machine and `packages`, and `oci` drafts
 //! one from a container image. `bytecode` has the interpreter compile the draft's sources, `pack`
-//! writes it out, and `cache` remembers the result.
+//! writes it out, and `cache` remembers the result. A function that is an `executable` gets an image
+//! with no Python.
 //!
 //! No time, owner, permission or path of the host enters an image, so its digest depends on the
 //! bytes of its inputs alone.
@@ -12,6 +13,7 @@ mod cache;
 mod choice;
 mod draft;
 mod error;
+mod executable;
 mod installed;
 mod interpreter;
 mod libraries;
@@ -31,6 +33,8 @@ use self::cache::{Cache, Stamp};
 pub use self::choice::Choice;
 use self::draft::{Draft, SHIM, SHIM_MODULES};
 pub use self::error::ZygoteError;
+pub use self::executable::Needs;
+pub(crate) use self::executable::program_of;
 use self::interpreter::Interpreter;
 use self::requirements::Requirements;
 pub use crate::files::FileError;
@@ -66,6 +70,8 @@ pub enum Source {
     Directory(PathBuf),
     /// An OCI layout or an archive of one, which brings its own interpreter.
     Oci(PathBuf),
+    /// The libraries of an executable. It has no interpreter and no packages.
+    Executable(Needs),
 }
 
 /// A zygote image on disk.
@@ -155,15 +161,18 @@ impl Spec {
     fn key(&self, cache: &Cache) -> Result<Vec<Vec<u8>>, ZygoteError> {
         let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
         let absolute = |path| path::absolute(path).map_err(at(path)).map(|it| bytes(&it));
-        let python = match self.source {
-            Source::Oci(_) => self.python(),
-            _ => locate::executable(cache, &self.python())?,
-        };
         let (kind, source) = match &self.source {
             Source::Python => ("python", Vec::new()),
             Source::Requirements(path) => ("requirements", Requirements::read(path)?.identity()),
             Source::Directory(path) => ("directory", absolute(path)?),
             Source::Oci(path) => ("oci", absolute(path)?),
+            Source::Executable(needs) => {
+                return Ok([RECIPE.into()].into_iter().chain(needs.key()).collect());
+            }
+        };
+        let python = match self.source {
+            Source::Oci(_) => self.python(),
+            _ => locate::executable(cache, &self.python())?,
         };
         let texts = [RECIPE, SHIM, kind].into_iter().chain(SHIM_MODULES.map(|(_, source)| source));
         let texts = texts.chain(self.imports.iter().map(String::as_str));
@@ -194,6 +203,10 @@ fn make(
     mut progress: impl FnMut(Progress),
 ) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
     spec.check_imports()?;
+    let path = scratch.join("image");
+    if let Source::Executable(needs) = &spec.source {
+        return needs.write(&path);
+    }
     progress(Progress::default());
     let mut draft: Draft = match &spec.source {
         Source::Oci(path) => oci::draft(path, &spec.python(), scratch)?,
@@ -201,7 +214,6 @@ fn make(
     };
     draft.add_shim();
     bytecode::compile(&mut draft, scratch, progress)?;
-    let path = scratch.join("image");
     let digest = pack::write(&draft, &spec.imports, &path)?;
     Ok((Zygote { path, digest }, draft.stamps))
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hushfire_protocol::Digest;
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::ZygoteError;
 use super::draft::Draft;
-use crate::files::{Plan, at};
+use crate::files::{Content, Plan, at};
 
 /// Unbuffered (`-u`), so that what was printed before a crash reaches the log.
 const OPTIONS: [&str; 5] = ["-I", "-S", "-B", "-u", "-Xutf8"];
@@ -39,15 +39,27 @@ pub fn write(draft: &Draft, imports: &[String], path: &Path) -> Result<Digest, Z
     let (shim, directories) = (shim.to_string_lossy(), directories.collect::<Vec<_>>().join(":"));
     let mut arguments = [&[&*program], &OPTIONS[..], &[&shim, &directories]].concat();
     arguments.extend(imports.iter().map(String::as_str));
+    let environment: Vec<_> = draft.environment.iter().map(String::as_str).collect();
 
-    let is_ours = |it: &str| ENVIRONMENT.iter().any(|ours| name_of(ours) == name_of(it));
-    let inherited = draft.environment.iter().map(String::as_str).filter(|it| !is_ours(it));
-    let environment: Vec<_> = inherited.chain(ENVIRONMENT).collect();
-
-    // The root is there from the start. The sort is stable, so directories stay in order.
-    let mut entries: Vec<_> = draft.files.iter().filter(|it| it.0.parent().is_some()).collect();
+    // The sort is stable, so directories stay in order.
+    let mut entries: Vec<_> = draft.files.iter().collect();
     entries.sort_by_cached_key(|(path, content)| content.file_len().map(|_| draft.use_of(path)));
-    let plan = Plan::new(entries, &arguments, &environment);
+    write_files(entries, &arguments, &environment, path)
+}
+
+/// Writes an image of `entries`, in their order, and returns its digest.
+pub fn write_files<'a>(
+    entries: impl IntoIterator<Item = (&'a PathBuf, &'a Content)>,
+    arguments: &[&str],
+    environment: &[&str],
+    path: &Path,
+) -> Result<Digest, ZygoteError> {
+    let is_ours = |it: &str| ENVIRONMENT.iter().any(|ours| name_of(ours) == name_of(it));
+    let inherited = environment.iter().copied().filter(|it| !is_ours(it));
+    let environment: Vec<_> = inherited.chain(ENVIRONMENT).collect();
+    // The root is there from the start.
+    let entries = entries.into_iter().filter(|(path, _)| path.parent().is_some());
+    let plan = Plan::new(entries, arguments, &environment);
     let header = Header::new(plan.size().div_ceil(BLOCK_SIZE))?;
     Ok(write_blocks(&plan, header, path).map_err(at(path))?)
 }

@@ -17,6 +17,13 @@ pub use builder::{Builder, Entry, Table, padding};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
+/// The scratch directory of an image that gets the function's files.
+pub const FUNCTION_FOLDER: &str = "/function";
+/// The name of the program in a function that is an executable.
+pub const EXECUTABLE: &str = "bootstrap";
+/// What an image for such functions gives as its command.
+pub const EXECUTABLE_PATH: &str = "/function/bootstrap";
+
 /// The first bytes of the contents.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]

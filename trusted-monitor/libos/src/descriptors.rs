@@ -24,6 +24,10 @@ pub enum Object {
     },
     /// Standard output or error.
     Log,
+    /// An executable's standard input: the call's.
+    Input,
+    /// An executable's standard output: the call's result.
+    Output,
     Stream(Stream),
     Event {
         count: Cell<u64>,
@@ -68,7 +72,8 @@ impl OpenFile {
     pub fn events(&self) -> u32 {
         match &self.object {
             Object::Node { .. } => POLLIN | POLLOUT,
-            Object::Log => POLLOUT,
+            Object::Input => POLLIN,
+            Object::Log | Object::Output => POLLOUT,
             Object::Stream(stream) => stream.events(),
             Object::Event { count, .. } => match count.get() {
                 0 => POLLOUT,
@@ -110,10 +115,13 @@ impl Descriptors {
     /// An empty standard input, and two outputs that go to the log.
     pub fn standard() -> Self {
         let [input, _] = Stream::pipe();
+        Self::with([Object::Stream(input), Object::Log, Object::Log])
+    }
+
+    /// Standard input, output and error.
+    pub fn with(objects: [Object; 3]) -> Self {
         let mut table = Self(BTreeMap::new());
-        for (object, flags) in
-            [(Object::Stream(input), O_RDONLY), (Object::Log, O_WRONLY), (Object::Log, O_WRONLY)]
-        {
+        for (object, flags) in objects.into_iter().zip([O_RDONLY, O_WRONLY, O_WRONLY]) {
             table.open(object, flags).expect("the table has room");
         }
         table

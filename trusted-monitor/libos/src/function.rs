@@ -6,34 +6,38 @@
 use alloc::rc::Rc;
 use alloc::vec;
 use core::cell::RefCell;
-use core::ffi::CStr;
 
-use hushfire_protocol::tree::{Kind, Tree};
+use hushfire_protocol::tree::{FUNCTION_FOLDER, Kind, Tree};
 
 use crate::fs::{Body, Inode, Node};
+use crate::loader::first_string;
 use crate::{Errno, Process, Result};
 
-/// A scratch directory in the image.
-const FOLDER: &[u8] = b"/function";
+const MALFORMED: &str = "the function's files are not a well-formed tree";
 
 impl Process {
-    /// Unpacks the step's input, and makes the folder the working directory. Writes the name of the
-    /// file with the handler to the `room` at `address`, and returns its length.
+    /// Unpacks the function, writes the name of the file with the handler to the `room` at
+    /// `address`, and returns its length.
     pub(crate) fn install_function(&mut self, address: u64, room: u64) -> Result {
-        let code = self.memory.machine.keep_input();
-        self.input_read = code.len();
-        let installed = Tree::open(code).ok_or(Errno::EINVAL).and_then(|tree| {
-            let folder = self.files.resolve(&self.files.root, FOLDER, true)?;
-            self.unpack(&tree, folder.scratch()?.clone())?;
-            self.files.working_directory = folder;
-            CStr::from_bytes_until_nul(tree.arguments()).map_err(|_| Errno::EINVAL)
-        });
-        let Some(name) = installed.ok().map(CStr::to_bytes).filter(|it| it.len() as u64 <= room)
-        else {
-            self.exit("the function's files are not a well-formed tree");
+        let name = first_string(self.unpack_function().arguments());
+        let Some(name) = name.ok().filter(|it| it.len() as u64 <= room) else {
+            self.exit(MALFORMED);
         };
         self.memory.write(address, name)?;
         Ok(name.len() as u64)
+    }
+
+    /// Unpacks the step's input, and makes the folder the working directory.
+    pub(crate) fn unpack_function(&mut self) -> Tree<'static> {
+        let code = self.memory.machine.keep_input();
+        self.input_read = code.len();
+        let unpacked = Tree::open(code).ok_or(Errno::EINVAL).and_then(|tree| {
+            let folder = self.files.resolve(&self.files.root, FUNCTION_FOLDER.as_bytes(), true)?;
+            self.unpack(&tree, folder.scratch()?.clone())?;
+            self.files.working_directory = folder;
+            Ok(tree)
+        });
+        unpacked.unwrap_or_else(|_| self.exit(MALFORMED))
     }
 
     fn unpack(&self, tree: &Tree<'static>, folder: Rc<Inode>) -> Result<()> {

@@ -4,7 +4,8 @@
 //! the function. All that it needs from outside is a [`Machine`].
 //!
 //! In the order that a program meets them: `loader` maps it, `process` serves each of its system
-//! calls through `syscalls`, and `step` carries its inputs and outputs.
+//! calls through `syscalls`, and `step` carries its inputs and outputs. If the function is itself
+//! the program, `executable` does what a runtime's shim would.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -16,6 +17,7 @@ mod abi;
 mod clock;
 mod context;
 mod descriptors;
+mod executable;
 mod fs;
 mod function;
 mod loader;

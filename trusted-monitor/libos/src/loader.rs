@@ -1,4 +1,4 @@
-//! Starts the image's program as `execve` would: maps it and its loader, and builds its stack.
+//! Starts a program as `execve` would: maps it and its loader, and builds its stack.
 
 use alloc::vec::Vec;
 use core::ffi::CStr;
@@ -15,13 +15,28 @@ use zerocopy::IntoBytes;
 
 use crate::abi::USER_ID;
 use crate::fs::Node;
-use crate::memory::{PAGE, Region, pages};
+use crate::memory::{Origin, PAGE, Region, pages};
 use crate::{Context, Errno, Process, Result};
 
 pub const STACK_SIZE: u64 = 8 << 20;
 pub const CLOCK_TICKS_PER_SECOND: u64 = 100;
 /// Where a position-independent program goes: where the others are linked.
 const PROGRAM_BASE: u64 = 4 << 20;
+
+/// An ELF file to map.
+#[derive(Clone, Copy)]
+pub enum Elf {
+    Image(tree::Node<'static>),
+    /// One of the function's. The monitor maps only the image, so it is copied.
+    Sealed(&'static [u8]),
+}
+
+/// A program that is mapped, and has yet to get its arguments.
+pub struct Loaded {
+    program: Mapped,
+    loader: Option<Mapped>,
+    stack_top: u64,
+}
 
 /// An ELF file in memory.
 struct Mapped {
@@ -34,25 +49,36 @@ struct Mapped {
 }
 
 impl Process {
-    pub(crate) fn load_program(&mut self, vdso: u64) -> Result<Context> {
+    pub(crate) fn load_program(&mut self, file: Elf) -> Result<Loaded> {
         let stack = self.memory.find_room(STACK_SIZE)?;
         self.memory.map(stack.clone(), Region::DATA)?;
 
-        let program =
-            self.map_elf(first_string(self.files.tree.arguments())?, Some(PROGRAM_BASE))?;
+        let program = self.map_elf(file, Some(PROGRAM_BASE))?;
         self.memory.start_heap(program.end)?;
-        let loader = program.interpreter.map(|path| self.map_elf(path, None)).transpose()?;
-        let loader_base = loader.as_ref().map_or(0, |it| it.bias);
-        let rsp = self.build_stack(stack.end, &program, loader_base, vdso)?;
-        Ok(Context::new(loader.unwrap_or(program).entry, rsp))
+        let loader = program.interpreter.map(|path| self.map_elf(self.image_file(path)?, None));
+        Ok(Loaded { program, loader: loader.transpose()?, stack_top: stack.end })
+    }
+
+    /// Builds the stack, which holds random bytes, and returns the program's first registers.
+    pub(crate) fn first_context(&mut self, loaded: &Loaded) -> Result<Context> {
+        let Loaded { program, loader, stack_top } = loaded;
+        let rsp = self.build_stack(*stack_top, program, loader.as_ref().map_or(0, |it| it.bias))?;
+        Ok(Context::new(loader.as_ref().unwrap_or(program).entry, rsp))
+    }
+
+    pub(crate) fn image_file(&self, path: &[u8]) -> Result<Elf> {
+        match self.files.resolve(&self.files.root, path, true)? {
+            Node::Image(file) => Ok(Elf::Image(file)),
+            Node::Scratch(_) => Err(Errno::EACCES),
+        }
     }
 
     /// Maps a file where it is linked or, if it can go anywhere, at `base` or in any room.
-    fn map_elf(&mut self, path: &[u8], base: Option<u64>) -> Result<Mapped> {
-        let Node::Image(file) = self.files.resolve(&self.files.root, path, true)? else {
-            return Err(Errno::EACCES);
+    fn map_elf(&mut self, file: Elf, base: Option<u64>) -> Result<Mapped> {
+        let bytes = match file {
+            Elf::Image(node) => self.files.tree.data(node),
+            Elf::Sealed(bytes) => bytes,
         };
-        let bytes = self.files.tree.data(file);
         let elf = ElfBytes::<LittleEndian>::minimal_parse(bytes).map_err(|_| Errno::ENOEXEC)?;
         let segments = elf.segments().ok_or(Errno::ENOEXEC)?;
         let loads = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
@@ -80,12 +106,7 @@ impl Process {
         })
     }
 
-    fn map_segment(
-        &mut self,
-        segment: &ProgramHeader,
-        bias: u64,
-        file: tree::Node<'_>,
-    ) -> Result<()> {
+    fn map_segment(&mut self, segment: &ProgramHeader, bias: u64, file: Elf) -> Result<()> {
         let lead = segment.p_vaddr % PAGE;
         if segment.p_offset % PAGE != lead || segment.p_filesz > segment.p_memsz {
             return Err(Errno::ENOEXEC);
@@ -95,22 +116,27 @@ impl Process {
         let permissions = [(PF_R, READ), (PF_W, WRITE), (PF_X, EXECUTE)]
             .map(|(flag, permission)| if segment.p_flags & flag != 0 { permission } else { 0 });
         let (offset, len) = (segment.p_offset - lead, lead + segment.p_filesz);
-        self.memory.map_image(range, permissions.iter().sum(), file, offset, len)?;
-        if segment.p_memsz > segment.p_filesz {
-            // The zeroed data starts inside the last page that comes from the file.
-            self.memory.bytes_mut(start + len, len.next_multiple_of(PAGE) - len)?.fill(0);
+        match file {
+            Elf::Image(file) => {
+                self.memory.map_image(range, permissions.iter().sum(), file, offset, len)?;
+                if segment.p_memsz > segment.p_filesz {
+                    // The zeroed data starts inside the last page that comes from the file.
+                    self.memory.bytes_mut(start + len, len.next_multiple_of(PAGE) - len)?.fill(0);
+                }
+                Ok(())
+            }
+            Elf::Sealed(bytes) => {
+                let copied = start..start + len.next_multiple_of(PAGE);
+                self.memory.map(copied.end..range.end, Region::DATA)?;
+                self.memory.map(copied, Region { origin: Origin::Copy, ..Region::DATA })?;
+                self.memory.write(start, &bytes[offset as usize..][..len as usize])?;
+                self.memory.protect(range, permissions.iter().sum())
+            }
         }
-        Ok(())
     }
 
     /// Lays out the stack of the System V ABI, section 3.4.1, and returns its pointer.
-    fn build_stack(
-        &mut self,
-        mut top: u64,
-        program: &Mapped,
-        loader_base: u64,
-        vdso: u64,
-    ) -> Result {
+    fn build_stack(&mut self, mut top: u64, program: &Mapped, loader_base: u64) -> Result {
         let mut random = [0; 16];
         self.random.fill_bytes(&mut random);
         let mut push = |bytes: &[u8]| {
@@ -128,7 +154,7 @@ impl Process {
             (AT_PHNUM, program.header_count),
             (AT_ENTRY, program.entry),
             (AT_BASE, loader_base),
-            (AT_SYSINFO_EHDR, vdso),
+            (AT_SYSINFO_EHDR, self.vdso),
             (AT_PAGESZ, PAGE),
             (AT_CLKTCK, CLOCK_TICKS_PER_SECOND),
             (AT_UID, USER_ID.into()),
@@ -150,6 +176,6 @@ impl Process {
     }
 }
 
-fn first_string(bytes: &[u8]) -> Result<&[u8]> {
+pub fn first_string(bytes: &[u8]) -> Result<&[u8]> {
     CStr::from_bytes_until_nul(bytes).map(CStr::to_bytes).map_err(|_| Errno::ENOEXEC)
 }

@@ -6,15 +6,18 @@
 
 use alloc::boxed::Box;
 use alloc::format;
+use alloc::vec::Vec;
 
-use hushfire_protocol::tree::Tree;
+use hushfire_protocol::tree::{EXECUTABLE_PATH, Tree};
 use hushfire_protocol::trustlet::Call;
 use rand_chacha::ChaCha20Rng;
 use rand_core::SeedableRng;
 
 use crate::clock::Clock;
 use crate::descriptors::Descriptors;
+use crate::executable::Executable;
 use crate::fs::{FileSystem, Mirrors};
+use crate::loader::first_string;
 use crate::memory::Memory;
 use crate::network::Network;
 use crate::signals::Signals;
@@ -40,6 +43,10 @@ pub struct Process {
     pub(crate) pid: u64,
     /// How much of the step's input the runtime has read.
     pub(crate) input_read: usize,
+    pub(crate) executable: Option<Executable>,
+    /// What an executable has written of its result.
+    pub(crate) output: Vec<u8>,
+    pub(crate) vdso: u64,
 }
 
 impl Process {
@@ -47,10 +54,22 @@ impl Process {
     /// The program is told that its vDSO is at the address `vdso`.
     pub fn start(machine: Box<dyn Machine>, contents: &'static [u8], vdso: u64) -> (Self, Context) {
         let mut process = Self::new(machine, contents);
-        match process.load_program(vdso) {
-            Ok(context) => (process, context),
-            Err(errno) => process.exit(&format!("the zygote's program cannot be loaded: {errno}")),
+        process.vdso = vdso;
+        let context = process.start_program().unwrap_or_else(|errno| process.cannot_start(errno));
+        (process, context)
+    }
+
+    fn start_program(&mut self) -> Result<Context> {
+        let path = first_string(self.files.tree.arguments())?;
+        if path == EXECUTABLE_PATH.as_bytes() {
+            return self.start_executable();
         }
+        let loaded = self.load_program(self.image_file(path)?)?;
+        self.first_context(&loaded)
+    }
+
+    pub(crate) fn cannot_start(&self, errno: Errno) -> ! {
+        self.exit(&format!("the program cannot be loaded: {errno}"))
     }
 
     pub(crate) fn new(machine: Box<dyn Machine>, contents: &'static [u8]) -> Self {
@@ -70,6 +89,9 @@ impl Process {
             log: Log::default(),
             pid: 0,
             input_read: 0,
+            executable: None,
+            output: Vec::new(),
+            vdso: 0,
         };
         process.begin_step();
         process
@@ -94,6 +116,8 @@ impl Process {
                     turns_in_vain = 0;
                 }
                 turn = self.threads.rotate(context, Turn::InCall, now);
+            } else if let Some(first) = self.restart_if_exited() {
+                return *context = first;
             } else if self.threads.should_rotate(now) {
                 turns_in_vain = 0;
                 turn = self.threads.rotate(context, Turn::Ready, now);

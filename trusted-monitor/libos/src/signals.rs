@@ -150,8 +150,11 @@ impl Process {
         let blocked = self.threads.current.blocked_signals;
         let Some(signal) = self.first_pending(!blocked) else { return };
 
+        let (rsp, stack) = (context.registers.rsp, &self.threads.current.signal_stack);
+        let switches = action.has(SA_ONSTACK) && !stack.is_empty() && !stack.contains(&rsp);
+        let top = if switches { stack.end } else { rsp.wrapping_sub(RED_ZONE) };
         // Aligned as after a `call`.
-        let below = context.registers.rsp.wrapping_sub(RED_ZONE + size_of::<Frame>() as u64);
+        let below = top.wrapping_sub(size_of::<Frame>() as u64);
         let address = (below & !15).wrapping_sub(8);
         let field = |offset: usize| address.wrapping_add(offset as u64);
         let frame = Frame {

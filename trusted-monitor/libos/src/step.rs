@@ -91,21 +91,10 @@ impl Process {
             raw if raw == Outcome::RawSuccess as u8 => Outcome::RawSuccess,
             _ => Outcome::Failure,
         };
-        if output.len > MAX_DATA_SIZE as u64 {
-            self.exit(&format!(
-                "the result is larger than the limit of {} MiB",
-                MAX_DATA_SIZE >> 20
-            ));
-        }
+        self.limit_output(output.len);
         self.memory.bytes(output.address, output.len)?;
-        self.network.finish(&mut *self.memory.machine);
-        if !self.memory.machine.call(Call::Finish, [outcome as u64, output.address, output.len, 0])
-        {
-            self.exit("the monitor refused the result");
-        }
-
         let pid = self.pid;
-        let kind = self.begin_step();
+        let kind = self.finish(outcome, output);
         let mut heading = Heading { kind: kind as u8, forked: self.pid != pid, seed: [0; 32] };
         self.random.fill_bytes(&mut heading.seed);
         self.memory.write(inbox.address, &heading)?;
@@ -119,7 +108,27 @@ impl Process {
         Ok(len)
     }
 
-    /// `read` on the channel.
+    pub(crate) fn limit_output(&self, len: u64) {
+        if len > MAX_DATA_SIZE as u64 {
+            let limit = MAX_DATA_SIZE >> 20;
+            self.exit(&format!("the result is larger than the limit of {limit} MiB"));
+        }
+    }
+
+    /// Ends this step with bytes of the library OS's own, and begins the next.
+    pub(crate) fn finish_with(&mut self, outcome: Outcome, output: &[u8]) {
+        self.finish(outcome, Buffer { address: output.as_ptr() as u64, len: output.len() as u64 });
+    }
+
+    fn finish(&mut self, outcome: Outcome, Buffer { address, len }: Buffer) -> StepKind {
+        self.network.finish(&mut *self.memory.machine);
+        if !self.memory.machine.call(Call::Finish, [outcome as u64, address, len, 0]) {
+            self.exit("the monitor refused the result");
+        }
+        self.begin_step()
+    }
+
+    /// `read` on the channel, or on an executable's standard input.
     pub(crate) fn read_input(&mut self, address: u64, len: u64) -> Result {
         let start = self.input_read;
         let len = len.min(self.memory.machine.step().input_len - start as u64);

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
+use core::ops::Range;
 use core::{iter, mem};
 
 use crate::Context;
@@ -30,6 +31,8 @@ pub struct Thread {
     pub exited: bool,
     pub blocked_signals: u64,
     pub pending_signals: u64,
+    /// Where handlers with `SA_ONSTACK` run. Empty if there is no such stack.
+    pub signal_stack: Range<u64>,
     /// When the call that it is blocked in times out, on the monotonic clock.
     pub deadline: Option<u64>,
     pub futex: Futex,

@@ -16,8 +16,16 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 7] =
-    ["chains", "folders", "forking", "maintenance", "packages", "service", "zygotes"];
+const NOT_IN_LAB: [&str; 8] = [
+    "chains",
+    "executables",
+    "folders",
+    "forking",
+    "maintenance",
+    "packages",
+    "service",
+    "zygotes",
+];
 /// Parts of the names of single tests that would take it minutes.
 const SKIPPED_IN_LAB: [&str; 3] = ["other_pythons", "whole_library", "no_monitor_call_reaches"];
 
@@ -30,6 +38,7 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::require("openssl", &["version"], "openssl")?;
     setup::require_file("/usr/sbin/cryptsetup", "cryptsetup-bin")?;
     setup::require("socat", &["-V"], "socat")?;
+    setup::require("go", &["version"], "golang-go")?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
 }

@@ -17,6 +17,7 @@ pub use self::scratch::{Body, Inode};
 use crate::abi::Stat;
 use crate::{Errno, Result};
 
+pub const FIRST_UMASK: u32 = 0o022;
 const IMAGE_DEVICE: u64 = 1;
 const MAX_LINKS_FOLLOWED: u32 = 40;
 
@@ -87,7 +88,7 @@ impl FileSystem {
             tree,
             working_directory: root.clone(),
             root,
-            umask: 0o022,
+            umask: FIRST_UMASK,
             mounts: Default::default(),
             last_number: (1 << 32).into(),
         })

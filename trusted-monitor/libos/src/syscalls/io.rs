@@ -45,6 +45,7 @@ impl Process {
                 positioned(position, offset, |start| self.read_node(node, start, buffer))
             }
             _ if offset.is_some() => Err(Errno::ESPIPE),
+            Object::Input => return self.read_input(buffer.address, buffer.len),
             Object::Stream(stream) => {
                 stream.read(self.memory.bytes_mut(buffer.address, buffer.len)?)
             }
@@ -73,6 +74,11 @@ impl Process {
                 positioned(position, offset, |start| self.write_node(node, start, buffer))
             }
             _ if offset.is_some() => Err(Errno::ESPIPE),
+            Object::Output => {
+                self.limit_output(self.output.len() as u64 + buffer.len);
+                self.output.extend_from_slice(bytes);
+                Ok(bytes.len())
+            }
             Object::Log => {
                 self.log.append(&*self.memory.machine, bytes);
                 Ok(bytes.len())

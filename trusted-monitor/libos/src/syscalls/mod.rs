@@ -178,6 +178,7 @@ impl Process {
             rt_sigpending => self.memory.write(a, &self.pending_signals()),
             rt_sigtimedwait => self.wait_for_signal(a, b, self.timeout::<1>(c)?),
             rt_sigreturn => self.return_from_handler(context),
+            sigaltstack => self.set_signal_stack(context.registers.rsp, a, b),
             pause => self.wait(None).map(|()| 0),
             kill => self.kill(a as i32, b),
             tkill => self.kill_thread(a as u32, b),
@@ -214,7 +215,7 @@ impl Process {
 
             // True as they stand, or with nothing to do in a lone process that never swaps or takes
             // a fault of its own.
-            getppid | getgroups | set_robust_list | sigaltstack | mlock | munlock | mbind
+            getppid | getgroups | set_robust_list | mlock | munlock | mbind
             | sync => Ok(0),
             setgroups | setsid | setpgid | chroot | mknod | mknodat | clock_settime
             | settimeofday => Err(Errno::EPERM),
@@ -228,7 +229,11 @@ impl Process {
         }
     }
 
-    fn exit_process(&self, status: u8) -> ! {
-        self.exit(&format!("the runtime exited with status {status}"))
+    fn exit_process(&mut self, status: u8) -> Result {
+        match &mut self.executable {
+            Some(executable) => executable.status = Some(status),
+            None => self.exit(&format!("the runtime exited with status {status}")),
+        }
+        Ok(0)
     }
 }

@@ -1,6 +1,8 @@
 //! Handling, blocking and sending signals, and the timer that sends `SIGALRM`.
 
-use linux_raw_sys::general::{ITIMER_REAL, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK};
+use linux_raw_sys::general::{
+    ITIMER_REAL, MINSIGSTKSZ, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SS_DISABLE, SS_ONSTACK,
+};
 
 use crate::abi::{NANOS_PER_SECOND, Timeval};
 use crate::signals::{Alarm, LAST_SIGNAL, UNBLOCKABLE, bit};
@@ -16,6 +18,26 @@ fn signal(argument: u64) -> Result<Option<u32>> {
 }
 
 impl Process {
+    /// `sigaltstack`. A `stack_t` is an address, flags and a size.
+    pub(super) fn set_signal_stack(&mut self, rsp: u64, new: u64, old: u64) -> Result {
+        let stack = self.threads.current.signal_stack.clone();
+        let state = match (stack.is_empty(), stack.contains(&rsp)) {
+            (true, _) => SS_DISABLE,
+            (_, true) => SS_ONSTACK,
+            _ => 0,
+        };
+        if let Some([start, flags, size]) = self.memory.read_optional::<[u64; 3]>(new)? {
+            self.threads.current.signal_stack = match flags as u32 {
+                _ if state == SS_ONSTACK => return Err(Errno::EPERM),
+                SS_DISABLE => 0..0,
+                0 | SS_ONSTACK if size < MINSIGSTKSZ.into() => return Err(Errno::ENOMEM),
+                0 | SS_ONSTACK => start..start.saturating_add(size),
+                _ => return Err(Errno::EINVAL),
+            };
+        }
+        self.memory.write_optional(old, &[stack.start, state.into(), stack.end - stack.start])
+    }
+
     pub(super) fn set_action(&mut self, number: u64, new: u64, old: u64) -> Result {
         let signal = signal(number)?.filter(|&it| new == 0 || bit(it) & UNBLOCKABLE == 0);
         let action = &mut self.signals.actions[signal.ok_or(Errno::EINVAL)? as usize - 1];

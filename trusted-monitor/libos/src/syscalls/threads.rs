@@ -50,7 +50,7 @@ impl Process {
 
     pub(super) fn exit_thread(&mut self, status: u8) -> Result {
         if self.threads.count() == 1 {
-            self.exit_process(status);
+            return self.exit_process(status);
         }
         let futex = self.threads.current.exit_futex;
         if self.memory.write(futex, &0u32).is_ok() {

@@ -29,7 +29,8 @@ global_asm!(
     "segment {dynamic}, .Ldynamic, .Lsymbols",
 
     ".Ldynamic:",
-    ".quad {hash}, .Lhash - vdso, {symbols}, .Lsymbols - vdso, {strings}, .Lstrings - vdso, 0, 0",
+    ".quad {hash}, .Lhash - vdso, {symbols}, .Lsymbols - vdso, {strings}, .Lstrings - vdso",
+    ".quad {definitions}, .Lversion - vdso, {versions}, .Lversions - vdso, 0, 0",
 
     // The code and name of each function lie after the tables, in subsections of their own.
     r".macro function name, number",
@@ -43,6 +44,7 @@ global_asm!(
     ".endm",
     ".subsection 2",
     ".Lstrings: .byte 0",
+    r#".Lversion_name: .asciz "LINUX_2.6""#,
     ".subsection 0",
     ".Lsymbols: .skip 24",
     "function clock_gettime, {clock_gettime}",
@@ -51,6 +53,9 @@ global_asm!(
 
     // One bucket, whose chain runs through the four symbols.
     ".Lhash: .long 1, 4, 1, 0, 2, 3, 0",
+    // Linux's one version, with its ELF hash, is number 2. Go's runtime crashes if there is none.
+    ".Lversion: .short 1, 0, 2, 1; .long 0x3ae75f6, 20, 0, .Lversion_name - .Lstrings, 0",
+    ".Lversions: .short 0, 2, 2, 2",
 
     ".subsection 3",
     ".Lenter:",
@@ -70,6 +75,8 @@ global_asm!(
     hash = const DT_HASH,
     symbols = const DT_SYMTAB,
     strings = const DT_STRTAB,
+    definitions = const DT_VERDEF,
+    versions = const DT_VERSYM,
     global_function = const STB_GLOBAL << 4 | STT_FUNC,
     clock_gettime = const Sysno::clock_gettime.id(),
     gettimeofday = const Sysno::gettimeofday.id(),

@@ -1,0 +1,123 @@
+//! The image of a function that is an executable: the system's libraries that it needs, and no more.
+//!
+//! The executable is private and the image is public. So only names pass from one to the other, and
+//! nothing of the function's is run to find them.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io::Cursor;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+
+use elf::ElfBytes;
+use elf::abi::{ELFMAGIC, EM_X86_64, ET_DYN, ET_EXEC};
+use elf::endian::LittleEndian;
+use elf::file::Class;
+use hushfire_protocol::tree::{EXECUTABLE, EXECUTABLE_PATH, Kind, Tree};
+use hushfire_protocol::trust::Function;
+
+use super::cache::Stamp;
+use super::draft::{add_system, replace};
+use super::libraries::{UNWINDER, is_library, is_name, loader_of, needed_by, trace};
+use super::{Source, Spec, Zygote, ZygoteError, pack};
+use crate::files::{Content, Files};
+
+/// glibc's, at the path that the x86-64 ABI gives it.
+const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+/// The loader lists libraries only for some program. This one needs just the C library.
+const BYSTANDER: &str = "/bin/true";
+const SEARCH_PATH: &str = "LD_LIBRARY_PATH=/function:/function/lib:/usr/lib";
+
+/// The names of the shared libraries that an executable needs and does not bring.
+#[derive(Clone, Debug)]
+pub struct Needs(BTreeSet<OsString>);
+
+impl Needs {
+    /// Those of `function`, unless it is Python.
+    pub fn of(function: &Function) -> Result<Option<Self>, ZygoteError> {
+        let Some((tree, program)) = program_of(function) else { return Ok(None) };
+        let refuse = |why: String| Err(ZygoteError::Executable(why));
+        let header = ElfBytes::<LittleEndian>::minimal_parse(program).map(|elf| elf.ehdr);
+        match header {
+            Err(error) => return refuse(format!("its ELF file is damaged: {error}")),
+            Ok(it) if it.class != Class::ELF64 || it.e_machine != EM_X86_64 => {
+                return refuse("it is not for x86-64".into());
+            }
+            Ok(it) if ![ET_EXEC, ET_DYN].contains(&it.e_type) || it.e_entry == 0 => {
+                return refuse("it is an object file or a library, and not a program".into());
+            }
+            Ok(_) => {}
+        }
+        match loader_of(program) {
+            None => Ok(Some(Self(BTreeSet::new()))),
+            Some(loader) if loader == Path::new(LOADER) => Ok(Some(Self::of_files(&tree))),
+            Some(other) => {
+                refuse(format!("its loader {other:?} is not glibc's: link it statically"))
+            }
+        }
+    }
+
+    fn of_files(tree: &Tree<'_>) -> Self {
+        let (mut needed, mut brought) = (BTreeSet::new(), BTreeSet::new());
+        let mut unlisted = Vec::from_iter(tree.root());
+        while let Some(directory) = unlisted.pop() {
+            for node in (0..).map_while(|index| tree.child(directory, index)) {
+                if node.kind == Kind::Directory && node.id > directory.id {
+                    unlisted.push(node);
+                } else if let name = OsStr::from_bytes(node.name)
+                    && (name == EXECUTABLE || is_library(name))
+                {
+                    needed.extend(needed_by(Cursor::new(tree.data(node))).into_iter().flatten());
+                    brought.insert(name.to_owned());
+                }
+            }
+        }
+        brought.extend(Path::new(LOADER).file_name().map(OsString::from));
+        // Never empty, which would mean that there is no loader.
+        Self(needed.difference(&brought).cloned().chain([UNWINDER.into()]).collect())
+    }
+
+    pub(super) fn key(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.0.iter().map(|name| name.as_bytes().into())
+    }
+
+    /// Writes the image to `path`. It is up to date for as long as the stamps hold.
+    pub(super) fn write(&self, path: &Path) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
+        let (mut files, mut stamps) = (Files::new(), Vec::new());
+        add_system(&mut files, EXECUTABLE_PATH.as_ref());
+        if !self.0.is_empty() {
+            let names: Vec<_> = self.0.iter().filter(|name| is_name(name)).cloned().collect();
+            // With no `LD_LIBRARY_PATH`, which could lead to a private library.
+            let mut command = Command::new(LOADER);
+            let found = trace(command.env_clear().arg(BYSTANDER), &names.join(" ".as_ref()))?;
+            let is_found = |name: &&OsString| found.iter().any(|it| it.0.file_name() == Some(name));
+            if let Some(name) = self.0.iter().find(|name| !is_found(name)) {
+                return Err(ZygoteError::Executable(format!(
+                    "it needs {name:?}, which is not a library of this system: put that in a \
+                     folder, beside the program under the name {EXECUTABLE}"
+                )));
+            }
+            for (guest, host) in found.into_iter().chain([(LOADER.into(), LOADER.into())]) {
+                stamps.push(Stamp::of(&host));
+                replace(&mut files, guest, Content::of_file(&host)?);
+            }
+        }
+        let digest = pack::write_files(&files, &[EXECUTABLE_PATH], &[SEARCH_PATH], path)?;
+        Ok((Zygote { path: path.into(), digest }, stamps))
+    }
+}
+
+impl From<Needs> for Spec {
+    fn from(needs: Needs) -> Self {
+        Self { source: Source::Executable(needs), ..Self::default() }
+    }
+}
+
+/// The function's files and its program, if it is an executable.
+pub fn program_of(function: &Function) -> Option<(Tree<'_>, &[u8])> {
+    let tree = Tree::open(function.code())?;
+    let is_entry = tree.arguments().strip_suffix(&[0]) == Some(EXECUTABLE.as_bytes());
+    let program = tree.data(tree.find(tree.root()?, EXECUTABLE.as_bytes())?);
+    (is_entry && program.starts_with(&ELFMAGIC)).then_some((tree, program))
+}
