@@ -3,12 +3,14 @@
 mod api_process;
 mod calls;
 mod chain;
+mod compute;
 mod cpu_clock;
 mod density;
 mod firecracker;
 mod fork_server;
 mod linux;
 mod maintenance;
+mod node;
 mod paper;
 mod peer;
 mod ratios;
@@ -78,6 +80,8 @@ enum Benchmark {
     CleanCall,
     Warm,
     Compute,
+    NodeCalls,
+    NodeCompute,
     Density,
     Chain,
     Tcb,
@@ -120,6 +124,8 @@ impl Benchmark {
             Self::Migration => maintenance::migration::all_sizes()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
+            Self::NodeCalls => node::calls()?,
+            Self::NodeCompute => node::compute()?,
         })
     }
 

@@ -1,4 +1,4 @@
-//! A Python program that answers events and times itself, so that our pipes do not count against it.
+//! A program that answers events and times itself, so that our pipes do not count against it.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;

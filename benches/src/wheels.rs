@@ -1,19 +1,16 @@
 //! Functions that use real wheels, against the same interpreter and the same wheels outside a VM.
 
-use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hushfire_client::zygote::{self, Source, Spec, Zygote};
-use serde_json::json;
 
 use crate::peer::Peer;
 use crate::report::Row;
-use crate::sample::{Schedule, Summary, timed};
-use crate::starts;
-use crate::workload::{self, FUNCTION, Workload};
+use crate::sample::Schedule;
+use crate::workload::{self, Workload};
+use crate::{compute, starts};
 
 const REQUIREMENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/requirements.txt");
 const NUMPY_FUNCTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/numpy_function.py");
@@ -46,35 +43,8 @@ pub fn numpy_cold() -> Result<Row> {
     Ok(Row::timing(summaries, "python3 -c \"import numpy\""))
 }
 
-/// The geometric mean, then each function.
 pub fn compute() -> Result<Vec<Row>> {
     let (python, zygote) = environment()?;
-    let (mut vm, caller) = Workload::of_file(COMPUTE, zygote)?.deploy(1024)?;
-    let mut peer = Peer::start(Command::new(python).args(["-I", COMPUTE]))?;
-    let mut session = caller.open_session(&mut vm, FUNCTION)?;
-
-    let mut rows = Vec::new();
-    for name in FUNCTIONS {
-        // Ours takes a new seed, and the peer has to get the same result from it.
-        let (seed, result) = (Cell::new(0), Cell::new(Vec::new()));
-        let event = || json!({ "name": name, "seed": seed.get() }).to_string();
-        let ours = || {
-            seed.update(|seed| seed + 1);
-            let (reply, time) = timed(|| Ok(session.call(&mut vm, event().as_bytes())?))?;
-            result.set(reply.output().into());
-            Ok(time)
-        };
-        let theirs = || {
-            let ([time], expected): ([Duration; 1], _) = peer.call(&event())?;
-            let found = String::from_utf8(result.take())?;
-            ensure!(found == expected, "{name} gave {found}, and natively {expected}");
-            Ok(time)
-        };
-        let summaries = Schedule { turns: 30, samples: 1 }.run(ours, Some(theirs))?;
-        rows.push(Row { case: Some(name.into()), ..Row::timing(summaries, NATIVE) });
-    }
-    let ours = Summary::geometric_mean(rows.iter().map(|row| row.ours));
-    let theirs = Summary::geometric_mean(rows.iter().filter_map(|row| row.peer));
-    rows.insert(0, Row::timing((ours, Some(theirs)), NATIVE));
-    Ok(rows)
+    let peer = Peer::start(Command::new(python).args(["-I", COMPUTE]))?;
+    compute::compare(&FUNCTIONS, &Workload::of_file(COMPUTE, zygote)?, peer, NATIVE)
 }

@@ -149,10 +149,12 @@ fn what_cannot_run_is_refused_with_the_cause() {
         ("musl", "link it statically"),
         ("arm", "not for x86-64"),
         ("script", "nor a Linux executable"),
-        ("f --import json", "no Python"),
+        ("f --import json", "is an executable, and the options"),
     ] {
         fails(&mut project.hushfire(&format!("run --simulate {arguments}")), 2, &[cause]);
     }
     succeeds(&mut project.hushfire("zygote build --executable f --output image"));
     fails(&mut project.hushfire("run f.py --zygote image --simulate"), 1, &["is for executables"]);
+    let mut on_python = project.hushfire("run f --simulate --zygote");
+    fails(on_python.arg(&common::zygote().path), 1, &["is not for those"]);
 }

@@ -20,7 +20,7 @@ pub const NAME: &str = "function";
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// A Python file that defines handler(event), lambda_handler or main, a Linux executable, or a folder or zip with one
+    /// A Python or JavaScript file with a handler(event), a Linux executable, or a folder or zip with one
     file: PathBuf,
     #[command(flatten)]
     pub event: EventArgs,

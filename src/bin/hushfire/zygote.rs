@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::failure::Failure;
 use crate::terminal;
 
-/// Make zygote images: a CPython and its packages
+/// Make zygote images: a CPython and its packages, or a Node.js
 #[derive(Subcommand)]
 pub enum ZygoteCommand {
     /// Build an image afresh, and print its digest
@@ -18,7 +18,7 @@ pub enum ZygoteCommand {
         #[command(flatten)]
         spec: SpecArgs,
         /// Build the image of this executable function: its system libraries, and no Python
-        #[arg(long, value_name = "PATH", conflicts_with_all = ["source", "python", "imports"])]
+        #[arg(long, value_name = "PATH", conflicts_with_all = ["source", "python", "imports", "nodejs"])]
         executable: Option<PathBuf>,
         /// Where to write it
         #[arg(long, short, value_name = "FILE")]
@@ -43,13 +43,16 @@ pub struct SpecArgs {
     /// Import these modules as the zygote starts, once for all its functions
     #[arg(long = "import", value_name = "MODULES", value_delimiter = ',')]
     imports: Vec<String>,
+    /// The Node.js to use, in place of CPython [default for a JavaScript function: node]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["source", "python", "imports"])]
+    nodejs: Option<PathBuf>,
 }
 
 /// An image that is already built, or what to build one from.
 #[derive(Args)]
 pub struct ZygoteArgs {
     /// Use this image, from `hushfire zygote build`
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["source", "python", "imports"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["source", "python", "imports", "nodejs"])]
     zygote: Option<PathBuf>,
     #[command(flatten)]
     spec: SpecArgs,
@@ -73,8 +76,8 @@ impl ZygoteCommand {
 
 impl SpecArgs {
     fn choice(&self) -> Choice {
-        let Self { requirements, packages, oci, python, imports } = self.clone();
-        Choice { image: None, requirements, packages, oci, python, imports }
+        let Self { requirements, packages, oci, python, imports, nodejs } = self.clone();
+        Choice { image: None, requirements, packages, oci, python, imports, nodejs }
     }
 }
 

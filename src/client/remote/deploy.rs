@@ -9,7 +9,8 @@ use ureq::http::Method;
 
 use super::node::{delete_on_each, path_of};
 use super::{Manifest, Node, Trust};
-use crate::zygote::{Progress, program_of};
+use crate::function::Language;
+use crate::zygote::Progress;
 use crate::{Error, Provider, read_function};
 
 /// What [`deploy`] has done.
@@ -53,7 +54,7 @@ pub fn deploy(
                 "the files of {name} hold the key or the token: move it"
             )));
         }
-        let shared = program_of(&function).is_none().then_some(&manifest.zygote);
+        let shared = Some(&manifest.zygote).filter(|it| it.is_shared_with(Language::of(&function)));
         let choice = spec.zygote.as_ref().or(shared).cloned().unwrap_or_default();
         let zygote = choice.zygote(&function, base, &mut progress).map_err(Error::input)?;
         functions.push((function, zygote.digest));

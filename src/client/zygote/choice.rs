@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use hushfire_protocol::trust::Function;
 use serde::Deserialize;
 
-use super::{Needs, Progress, Source, Spec, Zygote, ZygoteError, for_spec};
+use super::{DEFAULT_NODE, Needs, Progress, Source, Spec, Zygote, ZygoteError, for_spec};
+use crate::function::Language;
 
 /// The options of `hushfire zygote build`, or else an `image`.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -18,6 +19,7 @@ pub struct Choice {
     pub oci: Option<PathBuf>,
     pub python: Option<PathBuf>,
     pub imports: Vec<String>,
+    pub nodejs: Option<PathBuf>,
 }
 
 impl Choice {
@@ -35,8 +37,22 @@ impl Choice {
         };
         // A bare name is a command, and a container's paths are its own.
         let is_file = |path: &PathBuf| self.oci.is_none() && path.components().count() > 1;
-        let python = self.python.clone().map(|it| if is_file(&it) { base.join(it) } else { it });
-        Ok(Spec { source, python, imports: self.imports.clone() })
+        let program = |it: PathBuf| if is_file(&it) { base.join(it) } else { it };
+        let source = self.nodejs.clone().map(program).map_or(source, Source::Node);
+        Ok(Spec { source, python: self.python.clone().map(program), imports: self.imports.clone() })
+    }
+
+    /// Whether all that it asks to build is for functions in `language`.
+    fn suits(&self, language: Language) -> bool {
+        let is_for_python = *self
+            != Self { image: self.image.clone(), nodejs: self.nodejs.clone(), ..Self::default() };
+        (!is_for_python || language == Language::Python)
+            && (self.nodejs.is_none() || language == Language::JavaScript)
+    }
+
+    /// Whether, as a manifest's default, it applies to functions in `language`.
+    pub(crate) fn is_shared_with(&self, language: Language) -> bool {
+        language == if self.nodejs.is_some() { Language::JavaScript } else { Language::Python }
     }
 
     /// The image for `function`, which is built if the cache lacks it.
@@ -46,15 +62,19 @@ impl Choice {
         base: &Path,
         progress: impl FnMut(Progress),
     ) -> Result<Zygote, ZygoteError> {
-        let builds_python = *self != Self { image: self.image.clone(), ..Self::default() };
-        match (&self.image, Needs::of(function)?) {
-            (Some(_), _) if builds_python => Err(ZygoteError::Ambiguous),
-            (Some(image), _) => Zygote::open(&base.join(image)),
-            (None, None) => for_spec(&self.spec(base)?, progress),
-            (None, Some(_)) if builds_python => {
-                Err(ZygoteError::Executable("its image has no Python, packages or imports".into()))
+        let (language, needs) = (Language::of(function), Needs::of(function)?);
+        let spec = match (&self.image, needs) {
+            (Some(image), _) if *self == Self { image: self.image.clone(), ..Self::default() } => {
+                return Zygote::open(&base.join(image));
             }
-            (None, Some(needs)) => for_spec(&needs.into(), progress),
-        }
+            (Some(_), _) => return Err(ZygoteError::Ambiguous),
+            _ if !self.suits(language) => return Err(ZygoteError::Language(language)),
+            (None, Some(needs)) => needs.into(),
+            _ if language == Language::JavaScript && self.nodejs.is_none() => {
+                Spec { source: Source::Node(DEFAULT_NODE.into()), ..Spec::default() }
+            }
+            _ => self.spec(base)?,
+        };
+        for_spec(&spec, progress)
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use hushfire_protocol::zygote::IndexError;
 
 use crate::files::FileError;
+use crate::function::Language;
 
 /// Why there is no image.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,17 @@ pub enum ZygoteError {
         /// What it is, or what it said.
         reason: String,
     },
+    /// The program is missing, something else than Node.js, or too old.
+    #[error("cannot use {path} as Node.js 18 or later for x86-64 Linux: {reason}")]
+    Node {
+        /// The program.
+        path: PathBuf,
+        /// What it is, or what it said.
+        reason: String,
+    },
+    /// The options are for another kind of function.
+    #[error("the function is {0}, and the options for its image are not")]
+    Language(Language),
     /// The interpreter or its loader failed while the image was being built.
     #[error("{path} failed while the zygote image was being built: {reason}")]
     Failed {

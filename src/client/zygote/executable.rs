@@ -11,20 +11,21 @@ use std::path::Path;
 use std::process::Command;
 
 use elf::ElfBytes;
-use elf::abi::{ELFMAGIC, EM_X86_64, ET_DYN, ET_EXEC};
+use elf::abi::{EM_X86_64, ET_DYN, ET_EXEC};
 use elf::endian::LittleEndian;
 use elf::file::Class;
 use hushfire_protocol::tree::{EXECUTABLE, EXECUTABLE_PATH, Kind, Tree};
 use hushfire_protocol::trust::Function;
 
 use super::cache::Stamp;
-use super::draft::{add_system, replace};
-use super::libraries::{UNWINDER, is_library, is_name, loader_of, needed_by, trace};
+use super::draft::add_system;
+use super::libraries::{
+    LOADER, UNWINDER, add_from_host, is_library, is_name, loader_of, needed_by, trace,
+};
 use super::{Source, Spec, Zygote, ZygoteError, pack};
-use crate::files::{Content, Files};
+use crate::files::Files;
+use crate::function::program_of;
 
-/// glibc's, at the path that the x86-64 ABI gives it.
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 /// The loader lists libraries only for some program. This one needs just the C library.
 const BYSTANDER: &str = "/bin/true";
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH=/function:/function/lib:/usr/lib";
@@ -34,7 +35,7 @@ const SEARCH_PATH: &str = "LD_LIBRARY_PATH=/function:/function/lib:/usr/lib";
 pub struct Needs(BTreeSet<OsString>);
 
 impl Needs {
-    /// Those of `function`, unless it is Python.
+    /// Those of `function`, if it is an executable.
     pub fn of(function: &Function) -> Result<Option<Self>, ZygoteError> {
         let Some((tree, program)) = program_of(function) else { return Ok(None) };
         let refuse = |why: String| Err(ZygoteError::Executable(why));
@@ -98,10 +99,8 @@ impl Needs {
                      folder, beside the program under the name {EXECUTABLE}"
                 )));
             }
-            for (guest, host) in found.into_iter().chain([(LOADER.into(), LOADER.into())]) {
-                stamps.push(Stamp::of(&host));
-                replace(&mut files, guest, Content::of_file(&host)?);
-            }
+            let loader = (LOADER.into(), LOADER.into());
+            stamps = add_from_host(&mut files, found.into_iter().chain([loader]))?;
         }
         let digest = pack::write_files(&files, &[EXECUTABLE_PATH], &[SEARCH_PATH], path)?;
         Ok((Zygote { path: path.into(), digest }, stamps))
@@ -112,12 +111,4 @@ impl From<Needs> for Spec {
     fn from(needs: Needs) -> Self {
         Self { source: Source::Executable(needs), ..Self::default() }
     }
-}
-
-/// The function's files and its program, if it is an executable.
-pub fn program_of(function: &Function) -> Option<(Tree<'_>, &[u8])> {
-    let tree = Tree::open(function.code())?;
-    let is_entry = tree.arguments().strip_suffix(&[0]) == Some(EXECUTABLE.as_bytes());
-    let program = tree.data(tree.find(tree.root()?, EXECUTABLE.as_bytes())?);
-    (is_entry && program.starts_with(&ELFMAGIC)).then_some((tree, program))
 }

@@ -14,10 +14,12 @@ use elf::{ElfBytes, ElfStream};
 
 use super::ZygoteError;
 use super::cache::Stamp;
-use super::draft::{Draft, Use};
+use super::draft::{Draft, Use, replace};
 use super::interpreter::output_of;
-use crate::files::{Content, at};
+use crate::files::{Content, Files, at};
 
+/// glibc's, at the path that the x86-64 ABI gives it.
+pub const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 /// glibc loads it by name when a thread exits, so no file lists it.
 pub const UNWINDER: &str = "libgcc_s.so.1";
 
@@ -78,6 +80,19 @@ pub fn trace(
     let listing = String::from_utf8_lossy(&listing);
     let libraries = listing.lines().filter_map(listed).filter(|(_, path)| *path != loader);
     Ok(libraries.map(|(name, path)| (Path::new("/usr/lib").join(name), path.into())).collect())
+}
+
+/// Adds the host's files at their paths in the image, and stamps them.
+pub fn add_from_host(
+    files: &mut Files,
+    wanted: impl IntoIterator<Item = (PathBuf, PathBuf)>,
+) -> Result<Vec<Stamp>, ZygoteError> {
+    let mut stamps = Vec::new();
+    for (guest, host) in wanted {
+        stamps.push(Stamp::of(&host));
+        replace(files, guest, Content::of_file(&host)?);
+    }
+    Ok(stamps)
 }
 
 pub fn is_library(name: &OsStr) -> bool {

@@ -21,7 +21,7 @@ const PRINT_EXECUTABLE: &str = "import os, sys; \
 pub fn executable(cache: &Cache, command: &Path) -> Result<PathBuf, ZygoteError> {
     let command = on_path(command)?;
     let target = command.canonicalize().map_err(at(&command))?;
-    if is_interpreter(&target)? {
+    if is_interpreter(&target, "python")? {
         return Ok(target);
     }
     let Some(root) = pyenv_root(&target) else {
@@ -36,7 +36,7 @@ pub fn executable(cache: &Cache, command: &Path) -> Result<PathBuf, ZygoteError>
     Ok(answer.into())
 }
 
-fn on_path(command: &Path) -> Result<PathBuf, ZygoteError> {
+pub fn on_path(command: &Path) -> Result<PathBuf, ZygoteError> {
     if command.as_os_str().as_bytes().contains(&b'/') {
         return Ok(path::absolute(command).map_err(at(command))?);
     }
@@ -50,8 +50,8 @@ fn on_path(command: &Path) -> Result<PathBuf, ZygoteError> {
 }
 
 /// Launchers are scripts, or links to a version manager's own program.
-fn is_interpreter(path: &Path) -> Result<bool, ZygoteError> {
-    if !path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"python")) {
+pub fn is_interpreter(path: &Path, stem: &str) -> Result<bool, ZygoteError> {
+    if !path.file_name().is_some_and(|name| name.as_bytes().starts_with(stem.as_bytes())) {
         return Ok(false);
     }
     let mut magic = Vec::new();

@@ -2,8 +2,8 @@
 //!
 //! `installed` drafts an image from an interpreter on this machine and `packages`, and `oci` drafts
 //! one from a container image. `bytecode` has the interpreter compile the draft's sources, `pack`
-//! writes it out, and `cache` remembers the result. A function that is an `executable` gets an image
-//! with no Python.
+//! writes it out, and `cache` remembers the result. `node` and `executable` write the images that
+//! have no Python.
 //!
 //! No time, owner, permission or path of the host enters an image, so its digest depends on the
 //! bytes of its inputs alone.
@@ -18,6 +18,7 @@ mod installed;
 mod interpreter;
 mod libraries;
 mod locate;
+mod node;
 mod oci;
 mod pack;
 mod packages;
@@ -34,8 +35,8 @@ pub use self::choice::Choice;
 use self::draft::{Draft, SHIM, SHIM_MODULES};
 pub use self::error::ZygoteError;
 pub use self::executable::Needs;
-pub(crate) use self::executable::program_of;
 use self::interpreter::Interpreter;
+pub use self::node::DEFAULT_NODE;
 use self::requirements::Requirements;
 pub use crate::files::FileError;
 use crate::files::at;
@@ -72,6 +73,8 @@ pub enum Source {
     Oci(PathBuf),
     /// The libraries of an executable. It has no interpreter and no packages.
     Executable(Needs),
+    /// This Node.js, in place of Python: a path, or a command on `PATH`.
+    Node(PathBuf),
 }
 
 /// A zygote image on disk.
@@ -166,6 +169,10 @@ impl Spec {
             Source::Requirements(path) => ("requirements", Requirements::read(path)?.identity()),
             Source::Directory(path) => ("directory", absolute(path)?),
             Source::Oci(path) => ("oci", absolute(path)?),
+            Source::Node(command) => {
+                let texts = [RECIPE, node::SHIMS[0].1, node::SHIMS[1].1].map(Vec::from);
+                return Ok([bytes(&node::executable(command)?)].into_iter().chain(texts).collect());
+            }
             Source::Executable(needs) => {
                 return Ok([RECIPE.into()].into_iter().chain(needs.key()).collect());
             }
@@ -209,6 +216,7 @@ fn make(
     }
     progress(Progress::default());
     let mut draft: Draft = match &spec.source {
+        Source::Node(command) => return node::write(&node::executable(command)?, &path),
         Source::Oci(path) => oci::draft(path, &spec.python(), scratch)?,
         _ => installed::draft(&locate::executable(cache, &spec.python())?, spec, scratch)?,
     };

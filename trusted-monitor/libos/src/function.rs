@@ -7,6 +7,7 @@ use alloc::rc::Rc;
 use alloc::vec;
 use core::cell::RefCell;
 
+use elf::abi::ELFMAGIC;
 use hushfire_protocol::tree::{FUNCTION_FOLDER, Kind, Tree};
 
 use crate::fs::{Body, Inode, Node};
@@ -19,10 +20,15 @@ impl Process {
     /// Unpacks the function, writes the name of the file with the handler to the `room` at
     /// `address`, and returns its length.
     pub(crate) fn install_function(&mut self, address: u64, room: u64) -> Result {
-        let name = first_string(self.unpack_function().arguments());
+        let tree = self.unpack_function();
+        let name = first_string(tree.arguments());
         let Some(name) = name.ok().filter(|it| it.len() as u64 <= room) else {
             self.exit(MALFORMED);
         };
+        let entry = tree.root().and_then(|root| tree.find(root, name));
+        if entry.is_some_and(|file| tree.data(file).starts_with(&ELFMAGIC)) {
+            self.exit("the function is an executable, and the zygote image is not for those");
+        }
         self.memory.write(address, name)?;
         Ok(name.len() as u64)
     }

@@ -13,6 +13,7 @@ pub fn rows(workspace: &Workspace, names: &[String], json: bool) -> Result<()> {
     setup::pip()?;
     setup::require("curl", &["--version"], "curl")?;
     setup::require("openssl", &["version"], "openssl")?;
+    setup::require("node", &["--version"], "nodejs")?;
     if names.is_empty() || names.iter().any(|name| BOOT_LINUX.contains(&name.as_str())) {
         setup::ip()?;
         setup::require_file("/usr/share/ovmf/OVMF.fd", "ovmf")?;

@@ -16,12 +16,13 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 8] = [
+const NOT_IN_LAB: [&str; 9] = [
     "chains",
     "executables",
     "folders",
     "forking",
     "maintenance",
+    "node",
     "packages",
     "service",
     "zygotes",
@@ -39,6 +40,7 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::require_file("/usr/sbin/cryptsetup", "cryptsetup-bin")?;
     setup::require("socat", &["-V"], "socat")?;
     setup::require("go", &["version"], "golang-go")?;
+    setup::require("node", &["--version"], "nodejs")?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
 }

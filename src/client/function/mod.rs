@@ -1,23 +1,22 @@
 //! Reads a function from a file, a folder or a zip.
 
+mod entry;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use elf::abi::ELFMAGIC;
 use hushfire_protocol::tree::{EXECUTABLE, Kind};
 use hushfire_protocol::trust::{Function, TrustError};
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
 use zip::ZipArchive;
 
+pub use self::entry::{Language, program_of};
+use self::entry::{PYTHON_NAMES, entry, name_for};
 use crate::files::{Content, FileError, Files, Plan, at, walk};
 use crate::rng;
-use crate::zygote::program_of;
 
-/// The handler is in the first of these that a folder has.
-const ENTRY_NAMES: [&str; 6] =
-    ["function.py", "lambda_function.py", "handler.py", "main.py", "app.py", "__main__.py"];
 /// What tools leave in a folder.
 const LEFT_OUT: [&str; 6] =
     [".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store", "__MACOSX"];
@@ -46,12 +45,15 @@ enum Cause {
     TooLarge,
     #[error("its entry {0:?} {1}")]
     Entry(String, &'static str),
-    #[error("it has none of {}, nor just one Python file, nor a Linux executable named {EXECUTABLE}, at \
-         its top", ENTRY_NAMES.join(", "))]
+    #[error(
+        "it has none of {}, nor just one Python file, nor a Linux executable named {EXECUTABLE}, \
+         nor index.js or just one JavaScript file, at its top",
+        PYTHON_NAMES.join(", ")
+    )]
     NoEntry,
 }
 
-/// The function that callers know as `name`, from the Python file, executable, folder or zip at `path`.
+/// The function that callers know as `name`, from the source file, executable, folder or zip at `path`.
 pub fn read_function(name: &str, path: &Path) -> Result<Function, FunctionError> {
     read(name, path).map_err(|cause| FunctionError { path: path.into(), cause })
 }
@@ -63,21 +65,19 @@ fn read(name: &str, path: &Path) -> Result<Function, Cause> {
         let file = File::open(path)?;
         let bytes = read_within(file.metadata()?.len(), file, LIMIT)?;
         if !ZIP_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
-            let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-            let file_name = if bytes.starts_with(&ELFMAGIC) { EXECUTABLE } else { &file_name };
-            return Ok(Function::new(name, file_name, &bytes, &mut rng())?);
+            return Ok(Function::new(name, &name_for(path, &bytes), &bytes, &mut rng())?);
         }
         without_wrapper(unzip(&bytes)?)
     };
-    let python = entry(&files);
-    let plan = Plan::new(&files, &[python.unwrap_or(EXECUTABLE)], &[]);
+    let entry = entry(&files).ok_or(Cause::NoEntry)?;
+    let plan = Plan::new(&files, &[entry], &[]);
     if plan.size() > MAX_DATA_SIZE {
         return Err(Cause::TooLarge);
     }
     let mut code = Vec::with_capacity(plan.size());
     plan.write(&mut code)?;
     let function = Function::from_tree(name, code, &mut rng())?;
-    let has_entry = python.is_some() || program_of(&function).is_some();
+    let has_entry = entry != EXECUTABLE || program_of(&function).is_some();
     has_entry.then_some(function).ok_or(Cause::NoEntry)
 }
 
@@ -147,15 +147,4 @@ fn without_wrapper(files: Files) -> Files {
     let Some(wrapper) = first.filter(wraps) else { return files };
     let inside = files.into_iter().filter(|(path, _)| *path != wrapper);
     inside.map(|(path, content)| (path.iter().skip(1).collect(), content)).collect()
-}
-
-/// The name of the Python file that has the handler.
-fn entry(files: &Files) -> Option<&str> {
-    let sources = files.iter().filter(|(_, content)| content.file_len().is_some());
-    let names = sources.filter_map(|(path, _)| path.to_str());
-    let names: Vec<_> = names.filter(|it| !it.contains('/') && it.ends_with(".py")).collect();
-    match names[..] {
-        [only] => Some(only),
-        _ => ENTRY_NAMES.into_iter().find(|name| names.contains(name)),
-    }
 }
