@@ -8,6 +8,14 @@ function numbers(seed, length) {
   return Array.from({ length }, () => (seed = (seed * 48271 + 1) % 2147483647));
 }
 
+function spread(ranks, links) {
+  const next = new Float64Array(ranks.length).fill(0.15);
+  for (let at = 0; at < links.length; at++) {
+    next[links[at] % ranks.length] += 0.085 * ranks[at % ranks.length];
+  }
+  return next;
+}
+
 const functions = {
   sort: (seed) => numbers(seed, 50_000).map(String).sort()[25_000],
   json(seed) {
@@ -20,13 +28,9 @@ const functions = {
   },
   deflate: (seed) => deflateSync(numbers(seed, 60_000).join()).length,
   pagerank(seed) {
-    const [size, links] = [20_000, numbers(seed, 200_000)];
-    let ranks = new Float64Array(size).fill(1);
-    for (let round = 0; round < 40; round++) {
-      const next = new Float64Array(size).fill(0.15);
-      for (let at = 0; at < links.length; at++) next[links[at] % size] += 0.085 * ranks[at % size];
-      ranks = next;
-    }
+    const links = Int32Array.from(numbers(seed, 200_000));
+    let ranks = new Float64Array(20_000).fill(1);
+    for (let round = 0; round < 40; round++) ranks = spread(ranks, links);
     return ranks[0];
   },
 };

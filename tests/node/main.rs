@@ -8,7 +8,9 @@ use std::path::Path;
 
 use common::{Deployed, FUNCTION, boot, fails, hushfire, succeeds, text};
 use hushfire_client::zygote::Choice;
-use hushfire_client::{Encoding, Payload, Status, read_function};
+use hushfire_client::{
+    Chain, Encoding, Function, Payload, Provider, Stage, Status, read_function, rng,
+};
 use tempfile::TempDir;
 
 const EVALUATE: &str = "let calls = 0; exports.handler = (code) => (calls++, eval(code));";
@@ -88,6 +90,27 @@ fn the_runtime_works_after_a_fork() {
         let reply = function.call(&format!("{code:?}"));
         assert_eq!([text(reply.output()), text(reply.log())], [result, ""], "{code}");
     }
+}
+
+#[test]
+fn a_stage_gets_several_inputs_by_name() {
+    let source = b"exports.handler = (it) =>
+        it.input ? [it.input, it.first.toString('hex')] : Buffer.from([it, 10])";
+    let function = Function::new(FUNCTION, "f.js", source, &mut rng()).unwrap();
+    let zygote = Choice::default().zygote(&function, "".as_ref(), |_| {}).unwrap();
+    let stages = [("first", vec![0]), ("second", vec![0, 1])].map(|(name, inputs)| Stage {
+        name: name.into(),
+        function: FUNCTION.into(),
+        inputs,
+    });
+    let (functions, realm) = (vec![(function, zygote.digest)], common::platform::root().realm());
+    let provider = Provider::with_policy("test", realm, functions, |policy| {
+        policy.chains = vec![Chain { name: "chain".into(), stages: stages.into() }];
+    });
+    let Deployed { mut node, caller, .. } =
+        Deployed::with_provider(boot(), provider.unwrap(), &zygote);
+    let reply = caller.call(&mut node, "chain", &b"255"[..]).unwrap();
+    assert_eq!(text(reply.output()), r#"[255,"ff0a"]"#);
 }
 
 #[test]

@@ -54,8 +54,8 @@ pub fn deploy(
                 "the files of {name} hold the key or the token: move it"
             )));
         }
-        let shared = Some(&manifest.zygote).filter(|it| it.is_shared_with(Language::of(&function)));
-        let choice = spec.zygote.as_ref().or(shared).cloned().unwrap_or_default();
+        let shared = || manifest.zygote.part_for(Language::of(&function));
+        let choice = spec.zygote.clone().unwrap_or_else(shared);
         let zygote = choice.zygote(&function, base, &mut progress).map_err(Error::input)?;
         functions.push((function, zygote.digest));
         zygotes.push(zygote);

@@ -18,7 +18,7 @@ pub struct Manifest {
     pub name: String,
     /// The functions, by the names that callers use.
     pub functions: BTreeMap<String, FunctionSpec>,
-    /// The image of each function that names none: each Python one, unless it names a `nodejs`.
+    /// The image of each function that names none, as far as it is for that function's language.
     #[serde(default)]
     pub zygote: Choice,
     #[serde(default)]

@@ -42,17 +42,13 @@ impl Choice {
         Ok(Spec { source, python: self.python.clone().map(program), imports: self.imports.clone() })
     }
 
-    /// Whether all that it asks to build is for functions in `language`.
-    fn suits(&self, language: Language) -> bool {
-        let is_for_python = *self
-            != Self { image: self.image.clone(), nodejs: self.nodejs.clone(), ..Self::default() };
-        (!is_for_python || language == Language::Python)
-            && (self.nodejs.is_none() || language == Language::JavaScript)
-    }
-
-    /// Whether, as a manifest's default, it applies to functions in `language`.
-    pub(crate) fn is_shared_with(&self, language: Language) -> bool {
-        language == if self.nodejs.is_some() { Language::JavaScript } else { Language::Python }
+    /// The part of it that applies to functions in `language`. A built image counts as Python's.
+    pub(crate) fn part_for(&self, language: Language) -> Self {
+        match language {
+            Language::Python => Self { nodejs: None, ..self.clone() },
+            Language::JavaScript => Self { nodejs: self.nodejs.clone(), ..Self::default() },
+            Language::Executable => Self::default(),
+        }
     }
 
     /// The image for `function`, which is built if the cache lacks it.
@@ -68,7 +64,7 @@ impl Choice {
                 return Zygote::open(&base.join(image));
             }
             (Some(_), _) => return Err(ZygoteError::Ambiguous),
-            _ if !self.suits(language) => return Err(ZygoteError::Language(language)),
+            _ if *self != self.part_for(language) => return Err(ZygoteError::Language(language)),
             (None, Some(needs)) => needs.into(),
             _ if language == Language::JavaScript && self.nodejs.is_none() => {
                 Spec { source: Source::Node(DEFAULT_NODE.into()), ..Spec::default() }

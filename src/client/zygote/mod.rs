@@ -170,7 +170,7 @@ impl Spec {
             Source::Directory(path) => ("directory", absolute(path)?),
             Source::Oci(path) => ("oci", absolute(path)?),
             Source::Node(command) => {
-                let texts = [RECIPE, node::SHIMS[0].1, node::SHIMS[1].1].map(Vec::from);
+                let texts = node::key().chain([RECIPE]).map(Vec::from);
                 return Ok([bytes(&node::executable(command)?)].into_iter().chain(texts).collect());
             }
             Source::Executable(needs) => {

@@ -13,7 +13,7 @@ use crate::files::{Content, Files, at};
 /// What to use when the user names none.
 pub const DEFAULT_NODE: &str = "node";
 
-pub const SHIMS: [(&str, &str); 2] = [
+const SHIMS: [(&str, &str); 2] = [
     ("/usr/lib/hushfire/node.js", include_str!("../../../trusted-monitor/shims/node.js")),
     (
         "/usr/lib/hushfire/generators.js",
@@ -21,8 +21,15 @@ pub const SHIMS: [(&str, &str); 2] = [
     ),
 ];
 const PROGRAM: &str = "/usr/bin/node";
-/// Threads take turns only at system calls, so a hot loop would wait in vain for a compiler thread.
-const COMMAND: [&str; 4] = [PROGRAM, "--single-threaded", "--v8-pool-size=1", SHIMS[0].0];
+const COMMAND: [&str; 5] = [
+    PROGRAM,
+    // Threads take turns only at system calls, so a hot loop would wait in vain for a compiler's.
+    "--single-threaded",
+    "--v8-pool-size=1",
+    // As on a large machine. Less promotes more objects, and each of those takes a fresh page.
+    "--max-semi-space-size=16",
+    SHIMS[0].0,
+];
 const ENVIRONMENT: [&str; 3] = ["PATH=/usr/bin", "LD_LIBRARY_PATH=/usr/lib", "UV_USE_IO_URING=0"];
 
 /// What prebuilt native addons take for granted.
@@ -43,6 +50,11 @@ pub fn executable(command: &Path) -> Result<PathBuf, ZygoteError> {
     let found = locate::on_path(command).map_err(|_| unsupported(command, "it is not on PATH"))?;
     let target = found.canonicalize().map_err(at(&found))?;
     if locate::is_interpreter(&target, DEFAULT_NODE)? { Ok(target) } else { Ok(survey(&found)?.0) }
+}
+
+/// All that decides the image, but for the host's files.
+pub fn key() -> impl Iterator<Item = &'static str> {
+    SHIMS.map(|(_, source)| source).into_iter().chain(COMMAND).chain(ENVIRONMENT)
 }
 
 /// Writes the image to `path`. It is up to date for as long as the stamps hold.
