@@ -107,7 +107,7 @@ fn a_failure_says_why_and_keeps_what_was_printed() {
     assert_eq!(outcome(&reply), (Status::Failed, "the program exited with status 3".into()));
     assert_eq!(text(reply.log()), "complaint\nhalf a result\n");
     assert!(outcome(&probe.call("a")).1.contains("SIGABRT"));
-    assert_eq!(probe.result("-well"), "well");
+    assert_eq!(probe.result("d"), "by name");
 }
 
 #[test]
@@ -141,14 +141,16 @@ fn what_cannot_run_is_refused_with_the_cause() {
         "cc -o f examples/words.c; cc -c -o object examples/words.c; head -c 100 f > short
          cc -o musl examples/words.c -Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1
          cp f arm; printf '\\267' | dd of=arm bs=1 seek=18 conv=notrunc
+         cp f stripped; head -c 8 /dev/zero | dd of=stripped bs=1 seek=40 conv=notrunc
          mkdir script; echo '#!/bin/sh' > script/bootstrap; echo 'def main(x): 0' > f.py",
     );
     for (arguments, cause) in [
         ("object", "not a program"),
         ("short", "damaged"),
         ("musl", "link it statically"),
+        ("stripped", "section headers"),
         ("arm", "not for x86-64"),
-        ("script", "nor a Linux executable"),
+        ("script", "is not a Linux executable"),
         ("f --import json", "is an executable, and the options"),
     ] {
         fails(&mut project.hushfire(&format!("run --simulate {arguments}")), 2, &[cause]);

@@ -25,6 +25,8 @@ int main(int count, char **arguments) {
         fputs("complaint\n", stderr);
         puts("half a result");
         return 3;
+    case 'd':
+        return fputs("by name", fopen("/dev/stdout", "w")) < 0;
     case 'a':
         abort();
     case 'f':

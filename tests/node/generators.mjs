@@ -17,6 +17,7 @@ const generators = {
   inPool: () => new Promise((done) => crypto.randomBytes(16, (_, it) => done(it.toString("hex")))),
   oldContext: () => vm.runInContext("Math.random()", context),
   newContext: () => vm.runInNewContext("Math.random()"),
+  compiled: () => vm.compileFunction("return Math.random()", [], { parsingContext: vm.createContext() })(),
   worker: () => new Promise((done) => new Worker(inWorker, { eval: true }).on("message", done)),
 };
 

@@ -42,6 +42,9 @@ fn every_style_of_handler_runs() {
         ("F.JS", "\u{feff}// CRLF\r\nmodule.exports = { main: async (event) => event + 1 }\r\n"),
         ("f.cjs", "module.exports = (event, _, done) => setTimeout(done, 1, null, event + 1)"),
         ("f.mjs", "const one = await 1; export const handler = async (event) => event + one"),
+        ("this.js", "module.exports = { one: 1, handler(event) { return event + this.one } }"),
+        ("babel.js", "exports.default = (event, _, __) => Promise.resolve(event + 1)"),
+        ("rest.js", "exports.main = (...all) => all[2](null, all[0] + 1)"),
         ("a #%.mjs", "export default (event) => event + 1"),
     ] {
         let path = folder(&[(name, source)]);
@@ -84,6 +87,7 @@ fn the_runtime_works_after_a_fork() {
             "const t = Date.now(); new Promise((f) => setTimeout(() => f(Date.now() - t > 28), 30))",
             "true",
         ),
+        ("require('vm').runInNewContext('Math.random()', { Math: { random: () => 2 } })", "2"),
         ("undefined", "null"),
         ("calls", "1"),
     ] {

@@ -19,14 +19,25 @@ Math.random = () => ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
 
 // Each context has a `Math` of its own, which V8 would seed alike in every fork.
 const { runInContext } = vm.Script.prototype;
-const install = new vm.Script("(random) => { Math.random = () => random(); }");
+const { compileFunction } = vm;
+const install = new vm.Script(`(random) => {
+  if (String(Math?.random).includes("[native code]")) Math.random = () => random();
+}`);
 const [ourRandom, mended] = [Math.random, new WeakSet()];
+
+function mend(context) {
+  if (mended.has(context)) return;
+  runInContext.call(install, context)(ourRandom);
+  mended.add(context);
+}
+
 vm.Script.prototype.runInContext = function (context, options) {
-  if (!mended.has(context)) {
-    runInContext.call(install, context)(ourRandom);
-    mended.add(context);
-  }
+  mend(context);
   return runInContext.call(this, context, options);
+};
+vm.compileFunction = (code, parameters, options) => {
+  if (options?.parsingContext) mend(options.parsingContext);
+  return compileFunction(code, parameters, options);
 };
 
 // Node.js draws for these two in batches, and a fork would inherit the rest of a batch.

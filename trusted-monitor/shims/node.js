@@ -64,13 +64,13 @@ function serialise(result) {
 
 async function call({ handler, name }, kind, data) {
   const event = kind === CALL ? parse(data) : kind === RAW_CALL ? data : parseValues(data);
-  const context = new Context(name);
-  if (handler.length < 3 || types.isAsyncFunction(handler)) {
-    return serialise(await handler(event, context));
-  }
-  const result = await new Promise((resolve, reject) =>
-    handler(event, context, (error, value) => (error ? reject(error) : resolve(value))),
-  );
+  const result = await new Promise((resolve, reject) => {
+    const callback = (error, value) => (error ? reject(error) : resolve(value));
+    const returned = handler(event, new Context(name), callback);
+    // Not `resolve(returned)`, which would shut out a callback that comes first.
+    if (typeof returned?.then === "function") returned.then(resolve, reject);
+    else if (handler.length < 3) resolve(returned);
+  });
   return serialise(result);
 }
 
@@ -83,8 +83,10 @@ async function load(fileName) {
   process.chdir(FOLDER);
   // CommonJS's exports are the default export.
   const { default: whole, ...named } = await import(pathToFileURL(path));
-  const candidates = [named.handler, whole?.handler, named.main, whole?.main, whole];
-  const handler = candidates.find((it) => typeof it === "function");
+  const candidates = ["handler", "main"].flatMap((key) => [[whole, key], [named, key]]);
+  candidates.push([{ whole }, "whole"], [whole, "default"]);
+  const [owner, key] = candidates.find(([it, key]) => typeof it?.[key] === "function") ?? [];
+  const handler = owner?.[key].bind(owner);
   if (!handler) {
     throw new Failure(`${fileName} has no handler: export handler(event), main or a default function`);
   }

@@ -78,7 +78,7 @@ fn read(name: &str, path: &Path) -> Result<Function, Cause> {
     plan.write(&mut code)?;
     let function = Function::from_tree(name, code, &mut rng())?;
     let has_entry = entry != EXECUTABLE || program_of(&function).is_some();
-    has_entry.then_some(function).ok_or(Cause::NoEntry)
+    has_entry.then_some(function).ok_or(Cause::Entry(entry.into(), "is not a Linux executable"))
 }
 
 /// Reads a stream that may be longer than it `claims`.

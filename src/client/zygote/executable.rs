@@ -14,7 +14,7 @@ use elf::ElfBytes;
 use elf::abi::{EM_X86_64, ET_DYN, ET_EXEC};
 use elf::endian::LittleEndian;
 use elf::file::Class;
-use hushfire_protocol::tree::{EXECUTABLE, EXECUTABLE_PATH, Kind, Tree};
+use hushfire_protocol::tree::{EXECUTABLE, EXECUTABLE_PATH, Tree};
 use hushfire_protocol::trust::Function;
 
 use super::cache::Stamp;
@@ -52,6 +52,9 @@ impl Needs {
         }
         match loader_of(program) {
             None => Ok(Some(Self(BTreeSet::new()))),
+            Some(_) if needed_by(Cursor::new(program)).is_none() => {
+                refuse("its section headers are stripped, so its libraries are unknown".into())
+            }
             Some(loader) if loader == Path::new(LOADER) => Ok(Some(Self::of_files(&tree))),
             Some(other) => {
                 refuse(format!("its loader {other:?} is not glibc's: link it statically"))
@@ -61,14 +64,12 @@ impl Needs {
 
     fn of_files(tree: &Tree<'_>) -> Self {
         let (mut needed, mut brought) = (BTreeSet::new(), BTreeSet::new());
-        let mut unlisted = Vec::from_iter(tree.root());
-        while let Some(directory) = unlisted.pop() {
+        let root = tree.root();
+        // Where `SEARCH_PATH` leads.
+        for directory in root.into_iter().chain(root.and_then(|it| tree.find(it, b"lib"))) {
             for node in (0..).map_while(|index| tree.child(directory, index)) {
-                if node.kind == Kind::Directory && node.id > directory.id {
-                    unlisted.push(node);
-                } else if let name = OsStr::from_bytes(node.name)
-                    && (name == EXECUTABLE || is_library(name))
-                {
+                let name = OsStr::from_bytes(node.name);
+                if name == EXECUTABLE || is_library(name) {
                     needed.extend(needed_by(Cursor::new(tree.data(node))).into_iter().flatten());
                     brought.insert(name.to_owned());
                 }

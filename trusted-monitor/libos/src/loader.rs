@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 use crate::abi::USER_ID;
 use crate::fs::Node;
 use crate::memory::{Origin, PAGE, Region, pages};
-use crate::{Context, Errno, Process, Result};
+use crate::{Context, Errno, PROGRAM_SPACE, Process, Result};
 
 pub const STACK_SIZE: u64 = 8 << 20;
 pub const CLOCK_TICKS_PER_SECOND: u64 = 100;
@@ -89,6 +89,10 @@ impl Process {
             (ET_DYN, None) => self.memory.find_room(span)?.start,
             _ => 0,
         };
+        let entry = bias.saturating_add(elf.ehdr.e_entry);
+        if !PROGRAM_SPACE.contains(&entry) {
+            return Err(Errno::ENOEXEC);
+        }
         for segment in loads() {
             elf.segment_data(&segment).map_err(|_| Errno::ENOEXEC)?;
             self.map_segment(&segment, bias, file)?;
@@ -99,7 +103,7 @@ impl Process {
         Ok(Mapped {
             bias,
             end: (bias + span).next_multiple_of(PAGE),
-            entry: bias.wrapping_add(elf.ehdr.e_entry),
+            entry,
             headers: (bias + first.p_vaddr + elf.ehdr.e_phoff).wrapping_sub(first.p_offset),
             header_count: elf.ehdr.e_phnum.into(),
             interpreter: interpreter.transpose()?,

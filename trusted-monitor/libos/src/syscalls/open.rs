@@ -24,6 +24,9 @@ pub struct Path {
     pub flags: u32,
 }
 
+/// Other names for descriptors 0 to 2.
+const STANDARD_STREAMS: [&[u8]; 3] = [b"/dev/stdin", b"/dev/stdout", b"/dev/stderr"];
+
 impl Process {
     pub(super) fn place(&self, path: Path, follow: bool) -> Result<Place> {
         let text = self.memory.path(path.address)?;
@@ -53,6 +56,10 @@ impl Process {
     }
 
     pub(super) fn open(&mut self, path: Path, flags: u32, mode: u32) -> Result {
+        let name = self.memory.path(path.address)?;
+        if let Some(number) = STANDARD_STREAMS.iter().position(|it| *it == name) {
+            return self.duplicate(number as u64, 0, flags & O_CLOEXEC != 0);
+        }
         let has = |wanted| flags & wanted == wanted;
         let place = self.place(path, !has(O_NOFOLLOW) && !has(O_CREAT | O_EXCL))?;
         let node = match &place.node {
