@@ -36,6 +36,20 @@ pub enum Verb {
     Write,
     /// Stores that file under the identifier in the data. Answers 0 or an error number.
     Commit,
+    /// Takes a volume over, and answers the catalogue's [`Block`](crate::volume::Block) if it has one.
+    ///
+    /// The data of this and all that follow starts with an [`Order`](crate::volume::Order). Each
+    /// answers 0 or an error number.
+    Mount,
+    /// Answers the order's block.
+    Get,
+    /// Stores the rest of the data as the order's block.
+    Put,
+    /// Begins to make the order's block the catalogue, durably. Then only it stays, and the blocks
+    /// that the data lists, and those that are put meanwhile.
+    Save,
+    /// Says how that went: `EINPROGRESS` until it is over.
+    Saved,
 }
 
 /// What precedes an errand's data.

@@ -2,7 +2,7 @@
 //!
 //! In the order a VM meets them: [`layout`] and [`manifest`] to boot; [`ghcb`], [`cpuid`] and
 //! `guest_message` to speak SEV-SNP; [`mailbox`], [`errand`] and [`maintenance`] between host and
-//! monitor; [`trustlet`] between monitor and library OS.
+//! monitor; [`trustlet`] between monitor and library OS. A service has a [`tunnel`] and a [`volume`].
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -23,7 +23,9 @@ pub mod tree;
 #[cfg(feature = "trust")]
 pub mod trust;
 pub mod trustlet;
+pub mod tunnel;
 pub mod validate;
+pub mod volume;
 #[cfg(feature = "trust")]
 pub mod zygote;
 

@@ -43,6 +43,10 @@ pub const MAX_OBJECTS: usize = 256;
 /// A zygote starts at its entry point with no stack. The monitor maps its [`Segment`]s,
 /// [`STEP`], [`LOG`] and [`IMAGE`], and nothing else at or above this address.
 pub const LIBOS: u64 = 0x7000_0000_0000;
+/// The addresses below [`LIBOS`] are spans of this size, which can be copied and swapped whole.
+///
+/// That is all that the monitor knows of processes: one runs in the first span, and the others wait.
+pub const SPAN: u64 = 1 << 40;
 /// A [`Step`], followed at once by its input. Writable.
 pub const STEP: u64 = LIBOS + (1 << 30);
 /// The log: a `u64` length, then that many bytes. Writable.
@@ -133,6 +137,13 @@ pub enum Call {
     Receive,
     /// `(connection)`
     Close,
+    /// `(from, to)`: makes the [`SPAN`] at `to` a copy-on-write copy of the one at `from`.
+    Copy,
+    /// `(one, other)`: makes the spans at these addresses change places.
+    Swap,
+    /// `(verb, order, address, len)`: runs a volume's [errand](crate::errand::Verb), with the
+    /// [`Order`](crate::volume::Order) at `order`. Only a service's call may. It returns as `Connect`.
+    Volume,
 }
 
 /// How a trustlet says that a step ended.

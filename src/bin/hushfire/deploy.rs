@@ -1,10 +1,11 @@
 //! `hushfire deploy`: gives functions to the attested monitors of nodes.
 
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use hushfire_client::StoreAccess;
-use hushfire_client::remote::{self, FunctionSpec, Manifest};
+use hushfire_client::remote::{self, FunctionSpec, Manifest, ServiceSpec};
 use hushfire_client::zygote::Choice;
 use hushfire_vmm::input::{self, Input};
 
@@ -18,7 +19,7 @@ use crate::{key, terminal};
 /// Attest nodes, send them functions sealed, and print the deployment's hash for callers to pin
 #[derive(Args)]
 pub struct Deploy {
-    /// A manifest (*.json), or one function: a Python file, a folder or a zip
+    /// A manifest (*.json), or one function: a source file, an executable, a folder or a zip
     file: PathBuf,
     /// The provider's key, from `hushfire key new`
     #[arg(long, value_name = "FILE", env = "HUSHFIRE_KEY")]
@@ -40,6 +41,12 @@ pub struct Deploy {
     /// Let the function connect to this. May be repeated
     #[arg(long = "endpoint", value_name = "HOST:PORT", help_heading = "Without a manifest")]
     endpoints: Vec<String>,
+    /// Run the executable as a service that listens on this port, for `hushfire tunnel`
+    #[arg(long, value_name = "PORT", help_heading = "Without a manifest")]
+    service: Option<NonZeroU16>,
+    /// The service's arguments
+    #[arg(last = true, requires = "service")]
+    arguments: Vec<String>,
     #[command(flatten, next_help_heading = "Without a manifest")]
     image: ZygoteArgs,
     #[command(flatten)]
@@ -80,12 +87,18 @@ impl Deploy {
             Some(_) => StoreAccess::Read,
             None => StoreAccess::None,
         };
+        let service =
+            self.service.map(|port| ServiceSpec { port, arguments: self.arguments.clone() });
         if !self.file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
             let (path, zygote) = (self.file.clone(), Some(zygote));
-            let function = FunctionSpec { path, zygote, store, endpoints, ..Default::default() };
+            let function =
+                FunctionSpec { path, zygote, store, endpoints, service, ..Default::default() };
             return Ok((Manifest::of_function(function), "".as_ref()));
-        } else if zygote != Choice::default() || self.store.is_some() || !endpoints.is_empty() {
-            return Err(Failure::usage("a manifest names its own images, store and endpoints"));
+        }
+        let reaches = self.store.is_some() || !endpoints.is_empty() || service.is_some();
+        if zygote != Choice::default() || reaches {
+            let why = "a manifest names its own images, store, endpoints and services";
+            return Err(Failure::usage(why));
         }
         let file = Input::new("manifest", &self.file);
         let manifest = input::json(&file.read_small()?).map_err(|error| file.invalid(error))?;

@@ -29,10 +29,10 @@ pub enum Language {
 impl Language {
     /// That of `function`.
     pub fn of(function: &Function) -> Self {
-        let entry = Tree::open(function.code()).and_then(|it| it.arguments().strip_suffix(&[0]));
+        let entry = Tree::open(function.code()).and_then(|it| it.entry());
         if program_of(function).is_some() {
             Self::Executable
-        } else if entry.is_some_and(|name| is_script(&String::from_utf8_lossy(name))) {
+        } else if entry.is_some_and(|file| is_script(&String::from_utf8_lossy(file.name))) {
             Self::JavaScript
         } else {
             Self::Python
@@ -87,7 +87,6 @@ fn is_script(name: &str) -> bool {
 /// The function's files and its program, if it is an executable.
 pub fn program_of(function: &Function) -> Option<(Tree<'_>, &[u8])> {
     let tree = Tree::open(function.code())?;
-    let is_entry = tree.arguments().strip_suffix(&[0]) == Some(EXECUTABLE.as_bytes());
-    let program = tree.data(tree.find(tree.root()?, EXECUTABLE.as_bytes())?);
-    (is_entry && program.starts_with(&ELFMAGIC)).then_some((tree, program))
+    let is_named_so = tree.entry()?.name == EXECUTABLE.as_bytes();
+    tree.program().filter(|_| is_named_so).map(|program| (tree, program))
 }

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use hushfire_protocol::tree::{EXECUTABLE, Kind};
 use hushfire_protocol::trust::{Function, TrustError};
 use hushfire_protocol::trustlet::MAX_DATA_SIZE;
+use hushfire_protocol::tunnel::{SETTINGS_FILE, Settings};
+use zerocopy::IntoBytes;
 use zip::ZipArchive;
 
 pub use self::entry::{Language, program_of};
@@ -51,26 +53,57 @@ enum Cause {
         PYTHON_NAMES.join(", ")
     )]
     NoEntry,
+    #[error("a service has to be a Linux executable, and its arguments cannot hold a zero byte")]
+    NoService,
 }
 
 /// The function that callers know as `name`, from the source file, executable, folder or zip at `path`.
 pub fn read_function(name: &str, path: &Path) -> Result<Function, FunctionError> {
-    read(name, path).map_err(|cause| FunctionError { path: path.into(), cause })
+    read(name, path, None).map_err(|cause| FunctionError { path: path.into(), cause })
 }
 
-fn read(name: &str, path: &Path) -> Result<Function, Cause> {
-    let files = if path.is_dir() {
+/// The same for an executable that is to be a service, and to start with `arguments`.
+pub fn read_service(
+    name: &str,
+    path: &Path,
+    settings: Settings,
+    arguments: &[String],
+) -> Result<Function, FunctionError> {
+    let service = read(name, path, Some((settings, arguments)));
+    service.map_err(|cause| FunctionError { path: path.into(), cause })
+}
+
+fn read(
+    name: &str,
+    path: &Path,
+    service: Option<(Settings, &[String])>,
+) -> Result<Function, Cause> {
+    let mut files = if path.is_dir() {
         folder(path)?
     } else {
         let file = File::open(path)?;
         let bytes = read_within(file.metadata()?.len(), file, LIMIT)?;
-        if !ZIP_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
-            return Ok(Function::new(name, &name_for(path, &bytes), &bytes, &mut rng())?);
+        match name_for(path, &bytes) {
+            _ if ZIP_MAGIC.iter().any(|it| bytes.starts_with(it)) => {
+                without_wrapper(unzip(&bytes)?)
+            }
+            file if service.is_some() => [(file.into(), Content::Bytes(bytes.into()))].into(),
+            file => return Ok(Function::new(name, &file, &bytes, &mut rng())?),
         }
-        without_wrapper(unzip(&bytes)?)
     };
-    let entry = entry(&files).ok_or(Cause::NoEntry)?;
-    let plan = Plan::new(&files, &[entry], &[]);
+    if files.contains_key(Path::new(SETTINGS_FILE)) {
+        return Err(Cause::Entry(SETTINGS_FILE.into(), "has a name that is reserved"));
+    }
+    let entry = entry(&files).map(String::from);
+    let mut command = vec![entry.as_deref().ok_or(Cause::NoEntry)?];
+    if let Some((settings, arguments)) = service {
+        if command != [EXECUTABLE] || arguments.iter().any(|it| it.contains('\0')) {
+            return Err(Cause::NoService);
+        }
+        files.insert(SETTINGS_FILE.into(), Content::Bytes(settings.as_bytes().to_vec().into()));
+        command.extend(arguments.iter().map(String::as_str));
+    }
+    let (entry, plan) = (command[0], Plan::new(&files, &command, &[]));
     if plan.size() > MAX_DATA_SIZE {
         return Err(Cause::TooLarge);
     }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::{Deployment, Function, ProviderKey};
+use hushfire_protocol::trust::{Deployment, Function, ProviderKey, Reach, Service};
+use hushfire_protocol::tunnel::Settings;
 use ureq::http::Method;
 
 use super::node::{delete_on_each, path_of};
-use super::{Manifest, Node, Trust};
-use crate::function::Language;
+use super::{Manifest, Node, ServiceSpec, Trust};
+use crate::function::{Language, read_service};
 use crate::zygote::Progress;
 use crate::{Error, Provider, read_function};
 
@@ -48,7 +49,14 @@ pub fn deploy(
         if spec.path.as_os_str().is_empty() {
             return Err(Error::input(format!("the function {name} has no path")));
         }
-        let function = read_function(name, &base.join(&spec.path)).map_err(Error::input)?;
+        let function = match (&spec.service, base.join(&spec.path)) {
+            (Some(ServiceSpec { port, arguments }), path) => {
+                let volume_key = *key.volume_key(&manifest.name, name);
+                read_service(name, &path, Settings { volume_key, port: port.get() }, arguments)
+            }
+            (None, path) => read_function(name, &path),
+        };
+        let function = function.map_err(Error::input)?;
         if holds_secret(&function, key, nodes) {
             return Err(Error::input(format!(
                 "the files of {name} hold the key or the token: move it"
@@ -63,7 +71,10 @@ pub fn deploy(
 
     let amend = |policy: &mut Deployment| {
         for (listing, spec) in policy.functions.iter_mut().zip(specs.values()) {
-            (listing.callable, listing.reach) = (!spec.stage_only, spec.reach());
+            let pass = key.pass(&manifest.name, &listing.name);
+            let service = spec.service.as_ref().map(|it| Service::new(it.port.get(), &pass));
+            (listing.callable, listing.reach) =
+                (!spec.stage_only, Reach { service, ..spec.reach() });
         }
         (policy.chains, policy.limits) = (chains, limits);
         (policy.persistent, policy.tcb_floor) = (persistent, trust.demands.tcb_floor);

@@ -1,6 +1,7 @@
 //! What a provider writes to describe a deployment.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use hushfire_protocol::trust::{Chain, Limits, Reach, Realm, Stage, StoreAccess};
@@ -52,6 +53,19 @@ pub struct FunctionSpec {
     pub endpoints: Vec<String>,
     /// The URLs of the only nodes to send it to.
     pub nodes: Option<Vec<String>>,
+    /// What makes it a service.
+    pub service: Option<ServiceSpec>,
+}
+
+/// How a service starts, and where it listens.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServiceSpec {
+    /// Its TCP port.
+    pub port: NonZeroU16,
+    /// They are sealed with it.
+    #[serde(default)]
+    pub arguments: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -114,10 +128,10 @@ impl Manifest {
 }
 
 impl FunctionSpec {
-    /// What it may reach.
+    /// What it may reach, if it is no service.
     pub fn reach(&self) -> Reach {
         let endpoints = self.endpoints.iter().map(|it| it.to_ascii_lowercase()).collect();
-        Reach { store: self.store, endpoints }
+        Reach { store: self.store, endpoints, service: None }
     }
 }
 

@@ -14,7 +14,7 @@ pub mod stored;
 pub use self::deploy::{Deployed, deploy, withdraw};
 pub use self::invoke::{Outcome, Remote, RemoteSession};
 pub use self::maintenance::MaintenanceSpec;
-pub use self::manifest::{FunctionSpec, Manifest};
+pub use self::manifest::{FunctionSpec, Manifest, ServiceSpec};
 pub use self::node::{DEFAULT_NODE, Node, Standing};
 pub use self::proof::{Expectation, status_name, verify};
 use crate::{Demands, Root};

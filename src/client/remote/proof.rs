@@ -43,10 +43,10 @@ pub fn verify(proof: &Proof, trust: &Trust, expected: &Expectation) -> Result<Va
         && receipts.windows(2).all(|pair| pair[1].continues(&pair[0]));
     demand(is_whole, "chain from its start")?;
 
-    let is_clean = first.subject.earlier_calls == 0;
+    let is_clean = first.subject.earlier_calls == 0 && deployment.reach(&target).service.is_none();
     demand(
         is_clean || expected.allows_state,
-        "call alone: earlier ones in its session left state",
+        "call alone: earlier ones in its session, or to its service, left state",
     )?;
 
     let salts =

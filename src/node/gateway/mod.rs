@@ -125,6 +125,9 @@ impl<'a> Runner<'a> {
             Verb::Send => return Ok((self.connections.send(subject, data), Vec::new())),
             // A file that is missing is as wrong as any other, and the monitor says so.
             Verb::Read => return Ok((0, self.read(data, amount, room).unwrap_or_default())),
+            Verb::Mount | Verb::Get | Verb::Put | Verb::Save | Verb::Saved => {
+                Err(Errno::ROFS.into())
+            }
             Verb::Connect => self.connections.open(subject, data),
             Verb::Close => self.connections.close(subject),
             Verb::Write => self.take_upload().and_then(|it| self.upload.insert(it).write_all(data)),

@@ -133,6 +133,16 @@ impl<'a> Tree<'a> {
         self.text(self.header.environment)
     }
 
+    /// The file at the top that a function's first argument names.
+    pub fn entry(&self) -> Option<Node<'a>> {
+        self.find(self.root()?, self.arguments().split(|&byte| byte == 0).next()?)
+    }
+
+    /// The bytes of that file, if it is an ELF file.
+    pub fn program(&self) -> Option<&'a [u8]> {
+        Some(self.data(self.entry()?)).filter(|bytes| bytes.starts_with(b"\x7fELF"))
+    }
+
     /// The root directory.
     pub fn root(&self) -> Option<Node<'a>> {
         self.node(0)

@@ -163,6 +163,8 @@ pub struct Call<'a> {
 pub struct Ticket {
     pub(super) pending: Pending,
     pub(super) session: Option<Session>,
+    /// A service's state is not its sessions', which therefore go on without any.
+    pub(super) is_for_service: bool,
 }
 
 impl Ticket {
@@ -206,7 +208,9 @@ impl<'a> Call<'a> {
         };
         let pending = preamble.pending(input, channel)?;
         let Preamble { function: name, encoding, unix_nanos, .. } = preamble;
-        let (target, ticket) = (pending.subject.target, Ticket { pending, session });
+        let target = pending.subject.target;
+        let is_for_service = deployment.signed.reach(&target).service.is_some();
+        let ticket = Ticket { pending, session, is_for_service };
         Ok((Self { deployment, target, name, encoding, input, unix_nanos, ticket }, state))
     }
 }

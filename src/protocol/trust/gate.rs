@@ -129,10 +129,10 @@ impl<State> Gate<State> {
 
     /// Signs a receipt and seals the reply.
     ///
-    /// A session goes on only if its call ran to its end and left `state`.
+    /// A session goes on only if its call ran to its end, and left `state` or was a service's.
     pub fn seal_reply(
         &self,
-        Ticket { pending, session }: Ticket,
+        Ticket { pending, session, is_for_service }: Ticket,
         (status, draft): (Status, Draft),
         state: Option<State>,
         rng: &mut impl CryptoRng,
@@ -140,8 +140,9 @@ impl<State> Gate<State> {
         let (subject, output @ Payload { encoding, .. }) = (pending.subject, draft.output());
         let (output, origin) = (pending.salts.output(output), draft.origin);
         let receipt = Receipt { report: self.report, subject, status, encoding, output, origin };
-        if let (Some(session), Some(state)) = (session.and_then(|it| it.after(&receipt)), state) {
-            self.resume(session, Some(state));
+        let session = session.filter(|_| state.is_some() || is_for_service);
+        if let Some(session) = session.and_then(|it| it.after(&receipt)) {
+            self.resume(session, state);
         }
         draft.seal(&signed::sign(&receipt, &self.keys.signing), &pending.reply_key, rng)
     }

@@ -114,10 +114,13 @@ impl ProviderKey {
         self.log_pair().1
     }
 
-    /// It does not come from the root, so that logs stay readable after a rotation.
     pub(super) fn log_pair(&self) -> (PrivateKey, [u8; 32]) {
-        let info = wire::labelled("log key pair", &self.realm);
-        envelope::key_pair(&envelope::expand(&Hkdf::new(None, &*self.signing), &info))
+        envelope::key_pair(&self.derive_lasting("log key pair", &self.realm))
+    }
+
+    /// It does not come from the root, so that what it seals stays readable after a rotation.
+    pub(super) fn derive_lasting(&self, purpose: &str, context: &impl Serialize) -> Secret {
+        envelope::expand(&Hkdf::new(None, &*self.signing), &wire::labelled(purpose, context))
     }
 
     pub(super) fn signing(&self) -> SigningKey {

@@ -150,7 +150,7 @@ impl Deployment {
         self.chains.iter().try_for_each(|chain| chain.check(&names))?;
         for stage in self.chains.iter().flat_map(|chain| &chain.stages) {
             if self.function(&stage.function)?.reach.needs_session() {
-                return Err(TrustError::Inconsistent("a chain with a function that has endpoints"));
+                return Err(TrustError::Inconsistent("a chain with a service or with endpoints"));
             }
         }
         if !self.chains.iter().all(|chain| names.insert(&chain.name)) {

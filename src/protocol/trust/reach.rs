@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, TrustError};
+use super::{Result, Service, TrustError};
 use crate::trustlet::MAX_ENDPOINT_SIZE;
 
 const MAX_ENDPOINTS: usize = 64;
@@ -17,6 +17,8 @@ pub struct Reach {
     pub store: StoreAccess,
     /// Where it may open TCP connections to, each as `host:port`.
     pub endpoints: Vec<String>,
+    /// If it is a service, which has a volume.
+    pub service: Option<Service>,
 }
 
 /// What a function may do with stored files.
@@ -34,11 +36,12 @@ pub enum StoreAccess {
 
 impl Reach {
     /// The default.
-    pub const NOTHING: &Self = &Self { store: StoreAccess::None, endpoints: Vec::new() };
+    pub const NOTHING: &Self =
+        &Self { store: StoreAccess::None, endpoints: Vec::new(), service: None };
 
     /// Whether the function acts on the world, so that a call must not run twice.
     pub fn needs_session(&self) -> bool {
-        !self.endpoints.is_empty()
+        !self.endpoints.is_empty() || self.service.is_some()
     }
 
     /// Refuses endpoints that no function could use.
@@ -49,6 +52,10 @@ impl Reach {
             (!host.is_empty() && host.bytes().all(is_plain) && text.len() <= MAX_ENDPOINT_SIZE)
                 && (!port.starts_with(['0', '+']) && port.parse::<u16>().is_ok())
         };
+        // A connection ends with its call, and a service's calls last for milliseconds.
+        if self.service.is_some() && !self.endpoints.is_empty() {
+            return Err(TrustError::Inconsistent("a service with endpoints"));
+        }
         if self.endpoints.len() > MAX_ENDPOINTS {
             return Err(TrustError::Inconsistent("more than 64 endpoints for a function"));
         }

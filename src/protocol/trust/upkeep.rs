@@ -39,6 +39,9 @@ impl Deployment {
     }
 
     pub(super) fn check_upkeep(&self) -> Result<()> {
+        if self.allows(MIGRATION) && self.functions.iter().any(|it| it.reach.service.is_some()) {
+            return Err(TrustError::Inconsistent("migration, and a service, whose volume stays"));
+        }
         match self.upkeep.broker {
             Some(broker) => self.check_realm("broker", broker.realm),
             None if self.allows(SNAPSHOT) || self.allows(MIGRATION) => {

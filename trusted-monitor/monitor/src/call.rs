@@ -53,6 +53,13 @@ impl<M: Machine> Vcpu<M> {
             return Err(Refusal::NeedsSession);
         }
         self.note_origin(&function)?;
+        if let Some(service) = task.reach.service {
+            // Before anything else, since even an abort would cost the service its memory.
+            let input = service.admit(call.input).ok_or(Refusal::Pass)?;
+            let task = Task { input: &[input], ..task };
+            let Stepped { result, log, .. } = function.call_service(&mut self.machine, &task);
+            return Ok((Verdict::new(result, log), None));
+        }
         let task = Task { input: &[call.input], ..task };
         let Stepped { result, log, survivor, .. } = match idle {
             _ if !call.ticket.has_session() => self.call_and_recycle(&function, &task),

@@ -31,6 +31,9 @@ pub enum Abort {
     /// The host gave wrong bytes for a stored file.
     #[error("a stored file that it asked for is missing or was changed")]
     Fetching,
+    /// The host gave wrong bytes for a block of a service's volume.
+    #[error("a block of its volume is missing or was changed, or another start has taken it over")]
+    Volume,
     /// The host did not take a file, and gave this error number.
     #[error("the host did not store a file (error number {0}): its store may be full")]
     Storing(u32),

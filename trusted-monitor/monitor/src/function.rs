@@ -15,8 +15,8 @@ use crate::memory::UserAddress;
 use crate::trustlet::{Stepped, Task, Template, Trustlet};
 use crate::{Machine, mailbox};
 
-/// How long a call gives up its vCPU before it looks again whether another has loaded the code.
-const LOADING_NANOS: u64 = 500_000;
+/// How long a call gives up its vCPU before it looks again whether another is out of its way.
+const WAIT_NANOS: u64 = 500_000;
 
 /// What makes a function's template.
 pub struct Code {
@@ -46,6 +46,8 @@ pub struct Function {
     will_write: Once<Vec<UserAddress>>,
     clean: Mutex<Vec<Trustlet>>,
     used: Mutex<Vec<Trustlet>>,
+    /// A service's one trustlet, once it has started. Held by the call that runs it.
+    service: Mutex<Option<Trustlet>>,
 }
 
 impl Function {
@@ -54,9 +56,9 @@ impl Function {
             Body::Code(code) => (Some(code.into()), Once::new()),
             Body::Template(template) => (None, Once::initialized(*template)),
         };
-        let (code, will_write, (loading, clean, used)) =
+        let (code, will_write, (loading, clean, used, service)) =
             (code.into(), Once::new(), Default::default());
-        Self { target, zygote, origin, code, loading, template, will_write, clean, used }
+        Self { target, zygote, origin, code, loading, template, will_write, clean, used, service }
     }
 
     /// Runs a call on state that no other call has touched.
@@ -67,7 +69,7 @@ impl Function {
                 Some(loaded) if loaded.succeeded() => load_log = loaded.log,
                 Some(failed) => return failed,
                 None if mailbox::expired(machine) => return Stepped::ended(Abort::Deadline),
-                None => mailbox::wait(machine, LOADING_NANOS),
+                None => mailbox::wait(machine, WAIT_NANOS),
             }
         }
         let mut stepped = match self.clean_trustlet(machine) {
@@ -83,6 +85,23 @@ impl Function {
             }
         }
         stepped.log_after(load_log);
+        stepped
+    }
+
+    /// Runs a call on the state that all calls of a service share. One that has ended starts anew.
+    pub fn call_service(&self, machine: &mut impl Machine, task: &Task) -> Stepped {
+        let mut service = loop {
+            match self.service.try_lock() {
+                Some(service) => break service,
+                None if mailbox::expired(machine) => return Stepped::ended(Abort::Deadline),
+                None => mailbox::wait(machine, WAIT_NANOS),
+            }
+        };
+        let mut stepped = match service.take() {
+            Some(trustlet) => trustlet.step(machine, task),
+            None => self.call_clean(machine, task),
+        };
+        *service = stepped.survivor.take();
         stepped
     }
 

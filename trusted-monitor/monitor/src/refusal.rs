@@ -32,8 +32,10 @@ pub enum Refusal {
     NoFunction,
     #[error("the input is the progress of a chain, and does not fit what is called")]
     Progress,
-    #[error("the function may open connections, so it runs only in a session")]
+    #[error("the function is a service or may open connections, so it runs only in a session")]
     NeedsSession,
+    #[error("the function is a service, and the call does not have its pass")]
+    Pass,
     #[error("the chain's functions are from several snapshots or migrations")]
     Origins,
     #[error("the monitor has handed over to another, and serves no more")]

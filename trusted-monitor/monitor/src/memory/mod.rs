@@ -12,6 +12,7 @@ mod object;
 mod page;
 mod regions;
 mod space;
+mod spans;
 mod tables;
 #[cfg(test)]
 mod tests;

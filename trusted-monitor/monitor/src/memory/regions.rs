@@ -1,9 +1,10 @@
 //! What a trustlet has asked to have mapped, whether or not it has touched it.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use hushfire_protocol::PAGE_SIZE;
-use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE, ZEROS};
+use hushfire_protocol::trustlet::{EXECUTE, READ, SPAN, USER_SPACE, WRITE, ZEROS};
 use rangemap::RangeMap;
 
 /// Bounds the monitor's own memory that one trustlet can tie up.
@@ -84,6 +85,33 @@ impl Regions {
             return Err(Refused);
         }
         self.apply_any((start, len), change, image_size)
+    }
+
+    /// Copies the first span's regions over the second's, or else swaps them.
+    pub fn move_spans(&mut self, [one, other]: [u64; 2], is_copy: bool) -> Result<(), Refused> {
+        let moved = |from: u64, to: u64| -> Vec<_> {
+            let (span, shift) = (from..from + SPAN, to.wrapping_sub(from));
+            let moved = self.0.overlapping(&span).map(|(range, region)| {
+                let [start, end] = [range.start.max(span.start), range.end.min(span.end)];
+                let image_shift = region.image_shift.map(|it| it.wrapping_sub(shift));
+                (start - from + to..end - from + to, Region { image_shift, ..*region })
+            });
+            moved.collect()
+        };
+        let (there, back) =
+            (moved(one, other), if is_copy { Vec::new() } else { moved(other, one) });
+        // Either end of either span may split a region.
+        let added = 4 + if is_copy { there.len() } else { 0 };
+        let is_too_low = there.iter().chain(&back).any(|it| it.0.start < USER_SPACE.start);
+        if is_too_low || self.0.len() + added > MAX_REGIONS {
+            return Err(Refused);
+        }
+        self.0.remove(other..other + SPAN);
+        if !is_copy {
+            self.0.remove(one..one + SPAN);
+        }
+        self.0.extend(there.into_iter().chain(back));
+        Ok(())
     }
 
     /// Each region's start, length, permissions and source.

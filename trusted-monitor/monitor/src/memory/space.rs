@@ -106,6 +106,9 @@ impl AddressSpace {
         range: Range<u64>,
         change: Change,
     ) -> Result<(), OutOfMemory> {
+        if let Change::Unmap = change {
+            self.tables.clear_spans_within(&range);
+        }
         self.tables.change(range, |mut slot| match change {
             Change::Protect(permissions) => slot.protect(permissions),
             Change::Map(..) | Change::Unmap | Change::Discard => slot.unmap(),
@@ -152,6 +155,11 @@ impl AddressSpace {
         self.tables.fill(range, |mut slot| {
             let page = match (slot.page(), region.source(slot.address)) {
                 _ if slot.is_writable() => return Ok(()),
+                // The process that shared it has ended, or has a copy.
+                _ if slot.is_ours() => {
+                    slot.protect(region.permissions);
+                    return Ok(());
+                }
                 (Some(shared), _) => shared.copy(),
                 (None, Source::Zeros) => Page::zeroed(),
                 (None, Source::Image(offset)) => self.image.page(machine, offset)?.copy(),

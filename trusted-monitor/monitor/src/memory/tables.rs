@@ -5,6 +5,8 @@
 //! is itself writable only if nobody else holds what it maps.** A fork therefore copies just the
 //! root, read-only, and each table or page below is copied when it is first changed.
 
+mod spans;
+
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use core::ops::Range;
@@ -74,8 +76,10 @@ impl<Grandchild> Table<Table<Grandchild>> {
         if self.entries[index] & pte::WRITABLE == 0 {
             let table = self.child(index).map_or_else(Table::empty, Table::share)?;
             self.entries[index] = table.address() | c_bit | pte::TABLE;
-            self.children[index] = Some(Arc::new(table));
-            *pages += size_of::<Self>() / PAGE_SIZE;
+            let old = self.children[index].replace(Arc::new(table));
+            if old.is_none_or(|old| Arc::strong_count(&old) > 1) {
+                *pages += size_of::<Self>() / PAGE_SIZE;
+            }
         }
         Ok(self.owned(index).expect("a writable table has one owner"))
     }
@@ -321,10 +325,13 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// Whether it has a page that nobody else holds.
+    pub fn is_ours(&self) -> bool {
+        self.leaves.children[self.index()].as_ref().is_some_and(|it| Arc::strong_count(it) == 1)
+    }
+
     fn uncount(&mut self) {
-        let page = self.leaves.children[self.index()].as_ref();
-        let is_ours = page.is_some_and(|page| Arc::strong_count(page) == 1);
-        *self.pages = self.pages.saturating_sub(is_ours.into());
+        *self.pages = self.pages.saturating_sub(self.is_ours().into());
     }
 
     /// Rewrites the entry. This is the only place where a page becomes writable.

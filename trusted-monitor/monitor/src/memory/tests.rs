@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use fastrand::Rng;
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::GIB;
-use hushfire_protocol::trustlet::{EXECUTE, READ, USER_SPACE, WRITE, ZEROS};
+use hushfire_protocol::trustlet::{EXECUTE, LIBOS, READ, SPAN, USER_SPACE, WRITE, ZEROS};
 use hushfire_protocol::zygote::BLOCK_SIZE;
 
 use super::{AddressSpace, Change, Page, Refused, Source, UserAddress};
@@ -273,5 +273,49 @@ fn a_forged_delta_maps_nothing_outside_user_space_or_its_regions() {
     assert_eq!(space.reshape(&[[BASE, PAGE, READ, ZEROS]], &[u64::MAX]), Ok(Ok(())));
     for address in [BASE + 1, BASE + PAGE, u64::MAX - PAGE + 1] {
         assert_eq!(space.place(address, Page::zeroed().unwrap()), Ok(Err(Refused)));
+    }
+}
+
+#[test]
+fn spans_are_apart_after_copies_and_swaps_and_all_their_memory_comes_back() {
+    const SPANS: u64 = 4;
+    let mut mock = Mock::new();
+    for seed in 0..40 {
+        let random = &mut Rng::with_seed(seed);
+        let mut pair = Pair { space: mock.space(), model: BTreeMap::new() };
+        let mut waiting = [(); SPANS as usize].map(|()| BTreeMap::new());
+        for _ in 0..20 {
+            pair.act_at_random(&mut mock, random, true);
+            let (span, is_copy) = (random.u64(1..SPANS), random.bool());
+            pair.space.move_spans([0, span * SPAN].map(UserAddress), is_copy).unwrap();
+            match is_copy {
+                true => waiting[span as usize] = pair.model.clone(),
+                false => core::mem::swap(&mut waiting[span as usize], &mut pair.model),
+            }
+            pair.check(&mut mock, 0..PAGES);
+            // This visits every table that is recorded as ours.
+            pair.space.written_pages();
+        }
+        let unmap = |space: &mut AddressSpace| {
+            space.change(UserAddress(SPAN), SPANS * SPAN, Change::Unmap).unwrap().unwrap()
+        };
+        unmap(&mut pair.space);
+        pair.space.move_spans([0, SPAN].map(UserAddress), false).unwrap();
+        unmap(&mut pair.space);
+        assert_eq!(pair.space.size(), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn only_whole_spans_of_the_program_move_and_nothing_lands_below_user_space() {
+    let mut space = Mock::new().space();
+    let low = Change::Map(READ, Source::Zeros);
+    space.change(UserAddress(SPAN), PAGE, low).unwrap().unwrap();
+    for spans in
+        [[0, 0], [0, PAGE], [0, LIBOS], [LIBOS, 0], [SPAN, 0], [0, 0u64.wrapping_sub(SPAN)]]
+    {
+        for is_copy in [false, true] {
+            assert_eq!(space.move_spans(spans.map(UserAddress), is_copy), Err(Refused));
+        }
     }
 }

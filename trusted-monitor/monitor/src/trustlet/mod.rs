@@ -9,6 +9,7 @@ mod template;
 mod tests;
 mod transfer;
 mod traps;
+mod volume;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

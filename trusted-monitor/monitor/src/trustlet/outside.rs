@@ -23,13 +23,13 @@ impl Trustlet {
         machine: &mut impl Machine,
         task: &Task,
         call: Call,
-        [first, second, address, len]: [u64; 4],
+        arguments @ [first, second, address, len]: [u64; 4],
     ) -> Result<Option<u64>, Ending> {
         let (address, len, reach) = (UserAddress(address), len as usize, task.reach);
         let endpoint = |index: u64| reach.endpoints.get(index as usize).map(|it| it.as_bytes());
         // Nothing that the host chooses may enter a template.
         let may_act = !task.makes_template();
-        let may_talk = may_act && reach.needs_session() && len <= MAX_ERRAND_DATA;
+        let may_talk = may_act && !reach.endpoints.is_empty() && len <= MAX_ERRAND_DATA;
         let (number, filled) = match call {
             Call::Fetch if reach.store >= StoreAccess::Read && len <= MAX_DATA_SIZE => {
                 let mut reference = Reference::new_zeroed();
@@ -67,12 +67,13 @@ impl Trustlet {
                 answer
             }
             Call::Close if may_talk => errand(machine, (Verb::Close, first, 0), &[], &mut [])?,
+            Call::Volume if let Some(answer) = self.use_volume(machine, task, arguments)? => answer,
             _ => return Ok(None),
         };
         Ok(Some(u64::from(number) << 32 | filled as u64))
     }
 
-    fn copy(
+    pub(super) fn copy(
         &mut self,
         machine: &mut impl Machine,
         address: UserAddress,

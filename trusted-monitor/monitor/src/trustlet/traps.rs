@@ -95,6 +95,13 @@ impl Trustlet {
             Some(Call::Unmap) => Change::Unmap,
             Some(Call::Protect) => Change::Protect(third),
             Some(Call::Discard) => Change::Discard,
+            Some(call @ (Call::Copy | Call::Swap)) => {
+                let spans = [first, second].map(UserAddress);
+                if self.space.move_spans(spans, call == Call::Copy).is_ok() {
+                    saved.rax = 0;
+                }
+                return Ok(None);
+            }
             Some(Call::Wait) => {
                 mailbox::wait(machine, first);
                 saved.rax = 0;

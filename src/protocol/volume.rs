@@ -1,0 +1,46 @@
+//! A volume: a service's files, as sealed blocks that the host stores.
+//!
+//! No block is ever changed. One of them is the catalogue, which names the others, so the host
+//! replaces all files at once by replacing one name.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::errand::MAX_ERRAND_DATA;
+
+/// The most bytes in a block, before it is sealed.
+pub const MAX_BLOCK_SIZE: usize = MAX_ERRAND_DATA - 256;
+
+/// The name of a block. No two have the same.
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Debug,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(C)]
+pub struct Block {
+    /// That of the start that wrote it.
+    pub tenure: u64,
+    /// That start's own count.
+    pub number: u64,
+}
+
+/// What an errand to a volume is about.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Order {
+    /// The volume's key. In its place, the monitor gives the host the volume's public name.
+    pub volume: [u8; 32],
+    /// A random number for this start of the service. The host serves only the last that mounted.
+    pub tenure: u64,
+    /// The block, if the errand has one.
+    pub block: Block,
+}
