@@ -80,6 +80,14 @@ impl Connection {
         self.put_json("/actions", &json!({ "action_type": "InstanceStart" }))
     }
 
+    /// Makes this a connection of the tenant whose key that is, in hex. Gives its thread's number.
+    pub fn attach(&mut self, key: &str, memory_mib: u32) -> Result<u32, TransportError> {
+        let (target, body) =
+            (format!("/monitor/tenants/{key}"), json!({ "memory_mib": memory_mib }));
+        let thread = self.request_json("PUT", &target, &body)?["thread_id"].take();
+        serde_json::from_value(thread).map_err(garbled)
+    }
+
     fn put_json(&mut self, target: &str, body: &Value) -> Result<(), TransportError> {
         self.request_json("PUT", target, body).map(drop)
     }

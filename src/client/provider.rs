@@ -64,6 +64,7 @@ impl Provider {
             upkeep: Upkeep::new(key.log_key()),
             releases: vec![*RELEASE],
             tcb_floor: TcbFloor::default(),
+            shared: false,
         };
         amend(&mut policy);
         Self::sign(key, policy, functions.into_iter().map(|(function, _)| function).collect())

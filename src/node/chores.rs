@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use hushfire_client::Message;
-use hushfire_protocol::maintenance::RECLAIM;
 
 use crate::vm::Vm;
 use crate::{Context, Error};
@@ -44,7 +43,7 @@ impl<'a> Chores<'a> {
             context.logs.collect(vm, &[])?;
         }
         if self.used.take_if(|used| used.elapsed() >= context.settings.reclaim_idle).is_some() {
-            vm.control(Message::Maintain { procedure: RECLAIM, argument: &[] })?;
+            vm.reclaim(context.settings.reclaim_idle)?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use hushfire_client::remote::Standing;
 use hushfire_client::{Message, SignedDeployment};
 use hushfire_protocol::Digest;
 
-use crate::keeper::{Keeper, Kept};
+use crate::keeper::{Home, Keeper, Kept};
 use crate::state::if_present;
 use crate::vm::Vm;
 use crate::{Context, Error, lock};
@@ -17,8 +17,7 @@ const MAX_PROVIDERS: usize = 256;
 
 pub struct Deployments {
     pub context: Arc<Context>,
-    /// By the provider's public key.
-    keepers: Mutex<BTreeMap<Digest, Arc<Keeper>>>,
+    keepers: Mutex<BTreeMap<Home, Arc<Keeper>>>,
 }
 
 impl Deployments {
@@ -27,11 +26,11 @@ impl Deployments {
         let mut stored = BTreeMap::<_, Vec<_>>::new();
         for deployment in context.state.deployments()? {
             match deployment {
-                Ok(it) => stored.entry(it.policy().provider_key).or_default().push(it),
+                Ok(it) => stored.entry(home_of(&context, &it)).or_default().push(it),
                 Err(why) => (context.settings.log)(&format!("a deployment is left out: {why}")),
             }
         }
-        let start = |(key, all)| Ok((key, Keeper::start(context.clone(), &key, all)?));
+        let start = |(home, all)| Ok((home, Keeper::start(context.clone(), home, all)?));
         let keepers = Mutex::new(stored.into_iter().map(start).collect::<Result<_, Error>>()?);
         Ok(Self { context, keepers })
     }
@@ -40,25 +39,27 @@ impl Deployments {
         lock(&self.keepers).values().cloned().collect()
     }
 
-    /// The provider's VM, which is started if it has none, and all that is deployed there.
-    pub fn enrol(&self, provider: &Digest) -> Result<Standing, Error> {
+    /// The provider's VM, which is started if it has none, and all that it has deployed.
+    pub fn enrol(&self, provider: &Digest, would_share: bool) -> Result<Standing, Error> {
+        let home = home(&self.context, provider, would_share);
         let mut keepers = lock(&self.keepers);
-        if !keepers.contains_key(provider) {
+        if !keepers.contains_key(&home) {
             if keepers.len() >= MAX_PROVIDERS {
                 return Err(Error::Full(format!("a node has at most {MAX_PROVIDERS} providers")));
             }
-            keepers.insert(*provider, Keeper::start(self.context.clone(), provider, Vec::new())?);
+            keepers.insert(home, Keeper::start(self.context.clone(), home, Vec::new())?);
         }
-        let keeper = keepers[provider].clone();
+        let keeper = keepers[&home].clone();
         drop(keepers);
-        let vm = keeper.vm().inspect_err(|_| self.retire_if_empty(provider))?;
-        Ok(Standing::new(&vm.claim, lock(&keeper.deployments).values().map(|it| &*it.deployment)))
+        let vm = keeper.vm().inspect_err(|_| self.retire_if_empty(home))?;
+        Ok(Standing::new(&vm.vmm.claim, self.all_of(provider).iter().map(|it| &**it)))
     }
 
     /// A provider's log, up to now if it has a VM.
     pub fn log_of(&self, provider: &Digest, challenge: &str) -> Result<Vec<u8>, Error> {
-        let vm = lock(&self.keepers).get(provider).and_then(|keeper| keeper.running());
-        vm.iter().try_for_each(|vm| self.context.logs.collect(vm, challenge.as_bytes()))?;
+        for vm in self.keepers_of(provider).iter().filter_map(|keeper| keeper.running()) {
+            self.context.logs.collect(&vm, challenge.as_bytes())?;
+        }
         self.context.logs.read(&hex::encode(provider))
     }
 
@@ -75,7 +76,7 @@ impl Deployments {
         if deployment.hash() != hash {
             return Err(Error::invalid("the deployment has another hash"));
         }
-        let keeper = lock(&self.keepers).get(&deployment.policy().provider_key).cloned();
+        let keeper = lock(&self.keepers).get(&home_of(&self.context, &deployment)).cloned();
         let keeper = keeper.ok_or(Error::Unknown("provider"))?;
         let (vm, _changing) = (keeper.vm()?, lock(&keeper.changing));
         let key = vm.control(Message::Deploy(sealed))?;
@@ -100,13 +101,10 @@ impl Deployments {
 
     /// Withdraws the other deployments that have this one's provider and name.
     pub fn withdraw_others(&self, hash: &Digest) -> Result<(), Error> {
-        let (deployment, keeper) = self.find(hash)?;
-        let is_other = |(other, it): &(&Digest, &Kept)| {
-            *other != hash && it.deployment.policy().name == deployment.policy().name
-        };
-        let others: Vec<_> =
-            lock(&keeper.deployments).iter().filter(is_other).map(|it| *it.0).collect();
-        others.iter().try_for_each(|other| self.withdraw(other))
+        let deployment = self.find(hash)?.0;
+        let mut others = self.all_of(&deployment.policy().provider_key);
+        others.retain(|it| it.hash() != hash && it.policy().name == deployment.policy().name);
+        others.iter().try_for_each(|other| self.withdraw(other.hash()))
     }
 
     pub fn withdraw(&self, hash: &Digest) -> Result<(), Error> {
@@ -115,10 +113,10 @@ impl Deployments {
         state.remove_deployment(hash)?;
         lock(&keeper.deployments).remove(hash);
         // A VM that fails at this, or never restored it, does not hold it either.
-        let _ = keeper.running().map(|vm| vm.control(Message::Withdraw(*hash)));
+        let _ = keeper.running().map(|vm| vm.as_operator(Message::Withdraw(*hash)));
         drop(changing);
         self.log("withdrew", &deployment);
-        self.retire_if_empty(&deployment.policy().provider_key);
+        self.retire_if_empty(keeper.home);
 
         for zygote in deployment.policy().zygotes.iter().filter(|it| !self.is_listed(it)) {
             if_present(fs::remove_file(state.zygote(zygote)))?;
@@ -133,16 +131,27 @@ impl Deployments {
         lock(&self.keepers).values().find_map(holds).ok_or(Error::Unknown("deployment"))
     }
 
+    /// Its own VM's and the shared one's, as far as it has them.
+    fn keepers_of(&self, provider: &Digest) -> Vec<Arc<Keeper>> {
+        self.keepers().into_iter().filter(|it| it.home.provider == *provider).collect()
+    }
+
+    fn all_of(&self, provider: &Digest) -> Vec<Arc<SignedDeployment>> {
+        let of = |keeper: &Arc<Keeper>| -> Vec<_> {
+            lock(&keeper.deployments).values().map(|it| it.deployment.clone()).collect()
+        };
+        self.keepers_of(provider).iter().flat_map(of).collect()
+    }
+
     fn is_listed(&self, zygote: &Digest) -> bool {
         let lists = |it: &Kept| it.deployment.policy().zygotes.contains(zygote);
         lock(&self.keepers).values().any(|keeper| lock(&keeper.deployments).values().any(lists))
     }
 
-    fn retire_if_empty(&self, provider: &Digest) {
-        let mut keepers = lock(&self.keepers);
-        let retired =
-            keepers.extract_if(*provider..=*provider, |_, it| lock(&it.deployments).is_empty());
-        retired.for_each(|(_, keeper)| keeper.stop());
+    fn retire_if_empty(&self, home: Home) {
+        let is_empty = |_: &_, it: &mut Arc<Keeper>| lock(&it.deployments).is_empty();
+        let retired = lock(&self.keepers).extract_if(home..=home, is_empty).next();
+        retired.inspect(|(_, keeper)| keeper.stop());
     }
 
     fn log(&self, what: &str, deployment: &SignedDeployment) {
@@ -152,4 +161,12 @@ impl Deployments {
             policy.name, policy.version
         ));
     }
+}
+
+fn home(context: &Context, provider: &Digest, would_share: bool) -> Home {
+    Home { provider: *provider, is_shared: would_share && context.landlord.is_some() }
+}
+
+fn home_of(context: &Context, deployment: &SignedDeployment) -> Home {
+    home(context, &deployment.policy().provider_key, deployment.policy().shared)
 }

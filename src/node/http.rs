@@ -20,6 +20,7 @@ use crate::body::Charge;
 use crate::deployments::Deployments;
 use crate::logs::Logs;
 use crate::metrics::{self, Metrics};
+use crate::sharing::Landlord;
 use crate::state::{State, if_present};
 use crate::vm::{MAX_TIMEOUT, Vm};
 use crate::{Context, Error, Settings, Store, body};
@@ -48,8 +49,9 @@ pub fn serve(settings: Settings, address: SocketAddr) -> Result<ListeningServer,
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_err(io::Error::from)?;
 
-    let logs = Logs::new(state.logs());
-    let context = Arc::new(Context { settings, state, store, logs, metrics: Metrics::new() });
+    let (logs, metrics) = (Logs::new(state.logs()), Metrics::new());
+    let landlord = settings.sharing.as_ref().map(Landlord::new).transpose()?;
+    let context = Arc::new(Context { settings, state, store, logs, landlord, metrics });
     let node = Node { deployments: Deployments::restore(context)? };
     let server = Server::new(move |request| node.respond(request)).bind(address);
     let server =
@@ -106,7 +108,7 @@ impl Node {
                 .and(Ok(None)),
             ("GET", ["deployments", hash]) => {
                 let (deployment, vm) = self.deployments.serving(&from_hex(hash)?)?;
-                json(&Standing::new(&vm.claim, [&*deployment].into_iter()))
+                json(&Standing::new(&vm.vmm.claim, [&*deployment].into_iter()))
             }
             ("GET", ["store", id]) => {
                 let file = if_present(self.context().store.get(&from_hex(id)?))?
@@ -144,7 +146,9 @@ impl Node {
     fn manage(&self, method: &str, path: &[&str], body: &mut Body) -> Answer {
         let (deployments, state) = (&self.deployments, &self.context().state);
         match (method, path) {
-            ("PUT", ["providers", key]) => return json(&deployments.enrol(&from_hex(key)?)?),
+            ("PUT", ["providers", key, rest @ ..]) if matches!(rest, [] | ["shared"]) => {
+                return json(&deployments.enrol(&from_hex(key)?, !rest.is_empty())?);
+            }
             ("GET", ["zygotes", digest]) if state.zygote(&from_hex(digest)?).exists() => {}
             ("GET", ["zygotes", _]) => return Err(Error::Unknown("zygote image")),
             ("PUT", ["zygotes", digest]) => state.add_zygote(&from_hex(digest)?, body)?,

@@ -10,7 +10,7 @@ use hushfire_client::{Message, SignedDeployment};
 use hushfire_protocol::Digest;
 
 use crate::chores::Chores;
-use crate::vm::{self, Process, Vm};
+use crate::vm::{self, Hold, Vm};
 use crate::{Context, Error, lock};
 
 /// How long a request waits for a VM that is starting.
@@ -18,7 +18,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// A VM that ends sooner than this is replaced only after a pause.
 const STABLE: Duration = Duration::from_secs(10);
 
+/// Which of a provider's VMs a deployment goes to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Home {
+    pub provider: Digest,
+    pub is_shared: bool,
+}
+
 pub struct Keeper {
+    pub home: Home,
     /// Locked for all of a change or a restore, so that VM and disk agree.
     pub changing: Mutex<()>,
     pub deployments: Mutex<BTreeMap<Digest, Kept>>,
@@ -43,14 +51,14 @@ enum Event {
 impl Keeper {
     pub fn start(
         context: Arc<Context>,
-        provider: &Digest,
+        home: Home,
         deployments: Vec<SignedDeployment>,
     ) -> Result<Arc<Self>, Error> {
         let kept = |it: SignedDeployment| (*it.hash(), Kept { deployment: it.into(), fault: None });
         let deployments = Mutex::new(deployments.into_iter().map(kept).collect());
         let ((events, inbox), (changing, vm, started)) = (channel(), Default::default());
-        let keeper = Arc::new(Self { changing, deployments, vm, started, events });
-        let (this, name) = (keeper.clone(), hex::encode(provider));
+        let keeper = Arc::new(Self { home, changing, deployments, vm, started, events });
+        let (this, name) = (keeper.clone(), hex::encode(home.provider));
         thread::Builder::new()
             .name("keeper".into())
             .spawn(move || this.run(&context, &name, &inbox))?;
@@ -70,18 +78,21 @@ impl Keeper {
     }
 
     pub fn stop(&self) {
+        // The keeper could be waiting for a thread that is frozen.
+        self.running().iter().flat_map(|vm| &vm.tenant).for_each(|tenant| tenant.release());
         // Nobody listens if it has stopped already.
         let _ = self.events.send(Event::Stop);
     }
 
-    fn run(&self, context: &Context, name: &str, inbox: &Receiver<Event>) {
+    fn run(&self, context: &Arc<Context>, name: &str, inbox: &Receiver<Event>) {
         let log = |what: &str| (context.settings.log)(&format!("the VM of provider {name} {what}"));
         let mut pause = Duration::ZERO;
         for boot in 0.. {
             let since = Instant::now();
             match self.boot(context, name, boot) {
-                Ok((process, vm)) => {
-                    log(&format!("runs as process {}", process.id()));
+                Ok((_hold, vm)) => {
+                    let is_shared = if self.home.is_shared { "is shared, and " } else { "" };
+                    log(&format!("{is_shared}runs as process {}", vm.vmm.pid));
                     if !watch(context, &vm, boot, inbox) {
                         break;
                     }
@@ -106,10 +117,15 @@ impl Keeper {
         self.publish(Some(Err(Error::Unavailable("the provider's VM has been stopped".into()))));
     }
 
-    fn boot(&self, context: &Context, name: &str, boot: u64) -> Result<(Process, Arc<Vm>), Error> {
+    fn boot(
+        &self,
+        context: &Arc<Context>,
+        name: &str,
+        boot: u64,
+    ) -> Result<(Hold, Arc<Vm>), Error> {
         let events = self.events.clone();
-        let (process, vm) =
-            vm::start(context, name, Arc::new(move || drop(events.send(Event::Failure(boot)))))?;
+        let alarm = Arc::new(move || drop(events.send(Event::Failure(boot))));
+        let (hold, vm) = vm::start(context, (name, self.home.is_shared), alarm)?;
         let (vm, _changing) = (Arc::new(vm), lock(&self.changing));
         let all: Vec<_> =
             lock(&self.deployments).values().map(|it| it.deployment.clone()).collect();
@@ -125,7 +141,7 @@ impl Keeper {
             lock(&self.deployments).insert(hash, Kept { deployment, fault });
         }
         self.publish(Some(Ok(vm.clone())));
-        Ok((process, vm))
+        Ok((hold, vm))
     }
 
     fn publish(&self, vm: Option<Result<Arc<Vm>, Error>>) {

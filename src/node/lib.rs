@@ -1,4 +1,5 @@
-//! The node: an untrusted service that keeps one jailed monitor VM for each provider.
+//! The node: an untrusted service that keeps one jailed monitor VM for each provider, and one
+//! for all those that choose `sharing`.
 //!
 //! `http` takes a request, and `deployments` finds its provider. That provider's `keeper` holds a
 //! running `vm`, whose `queue` lends a connection to it. `state` is what outlasts a restart, and
@@ -15,9 +16,11 @@ mod keeper;
 mod logs;
 mod metrics;
 mod queue;
+mod sharing;
 mod state;
 mod store;
 mod vm;
+mod vmm;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -26,6 +29,7 @@ use std::time::Duration;
 pub use self::error::Error;
 pub use self::gateway::{Gateway, Outside};
 pub use self::http::serve;
+pub use self::sharing::{Cgroup, Sharing, Threads};
 pub use self::store::Store;
 
 /// How to run a node.
@@ -52,6 +56,8 @@ pub struct Settings {
     pub store_quota: u64,
     /// Whether functions may connect to addresses that are not public.
     pub private_networks: bool,
+    /// Without it, a provider that would share a VM gets its own too.
+    pub sharing: Option<Sharing>,
     /// Is told of each change and each fault.
     pub log: fn(&str),
 }
@@ -62,6 +68,7 @@ struct Context {
     state: state::State,
     store: Arc<Store>,
     logs: logs::Logs,
+    landlord: Option<sharing::Landlord>,
     metrics: metrics::Metrics,
 }
 

@@ -1,5 +1,6 @@
 //! What a node tells Prometheus.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use prometheus_client::encoding::text;
@@ -37,8 +38,10 @@ impl Metrics {
             self.vm_failures.clone(),
         );
 
-        let loads: Vec<_> =
-            keepers.iter().filter_map(|it| Some(it.running()?.callers.load())).collect();
+        let running: Vec<_> = keepers.iter().filter_map(|it| it.running()).collect();
+        let loads: Vec<_> = running.iter().map(|vm| vm.callers.load()).collect();
+        let vms: BTreeSet<_> = running.iter().map(|vm| vm.report).collect();
+        let tenants = running.iter().filter(|vm| vm.tenant.is_some()).count();
         let count = |is_faulty| {
             let of = |it: &Arc<Keeper>| {
                 lock(&it.deployments).values().filter(|it| it.fault.is_some() == is_faulty).count()
@@ -46,8 +49,9 @@ impl Metrics {
             keepers.iter().map(of).sum()
         };
         for (name, help, value) in [
-            ("providers", "Providers, which need a VM each", keepers.len()),
-            ("vms", "VMs that are up", loads.len()),
+            ("providers", "Providers, which need a VM or a share of one", keepers.len()),
+            ("vms", "VMs that are up", vms.len()),
+            ("tenants", "Providers that are attached to the shared VM", tenants),
             ("deployments", "Deployments that can be called", count(false)),
             ("lost_deployments", "Deployments that have to be deployed again", count(true)),
             ("running_calls", "Requests that have a vCPU", loads.iter().map(|it| it.0).sum()),

@@ -13,17 +13,18 @@
 //!                                   ←  after the last chunk, the next request
 //! ```
 //!
-//! Each vCPU has a mailbox of its own, and serves any request.
+//! Each vCPU has a mailbox of its own, and serves any request. The host may answer an `Errand` or a
+//! `Wait` with `Suspend`, which frees the vCPU, and give the real answer with `Resume` on any other.
 //!
 //! Neither side believes the other: each reads the mailbox once, into its own memory.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use crate::Digest;
+use crate::{Digest, layout};
 
 /// The I/O port that the monitor writes a byte to, through its GHCB, to hand over the mailbox.
 pub const DOORBELL: u16 = 0x4846;
-/// The interrupt that the host injects to end a function that is past its deadline.
+/// The interrupt that the host injects to stop a function, whose time or whose turn is up.
 ///
 /// Only functions run with interrupts enabled, and the host has to wait until they are.
 pub const DEADLINE_VECTOR: u8 = 0x20;
@@ -32,6 +33,9 @@ pub const CHUNK_SIZE: usize = 1 << 20;
 /// The most bytes in a request or a reply: the largest input or output, the log and an envelope.
 pub const MAX_MESSAGE_SIZE: usize =
     crate::trustlet::MAX_DATA_SIZE + crate::trustlet::MAX_LOG_SIZE + CHUNK_SIZE;
+
+/// The [`Incoming::tenant`] of the host's own requests.
+pub const NO_TENANT: Digest = [0; 32];
 
 /// What the host asks of the monitor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -63,6 +67,14 @@ pub enum Operation {
     ExpireSessions,
     /// A [maintenance procedure](crate::maintenance) and its argument → its result.
     Maintain,
+    /// A provider's key and a quota in MiB, a `u32` → nothing, once that memory is the tenant's.
+    Attach,
+    /// A tenant's key → nothing, once its deployments are gone.
+    Detach,
+    /// No request, but an answer to an `Errand` or a `Wait`. The monitor says `Suspended`.
+    Suspend,
+    /// The answer that the request with [`Incoming::ticket`] waits for → that request's reply.
+    Resume,
 }
 
 /// What the host leaves in the mailbox, at [`layout::INCOMING`](crate::layout::INCOMING).
@@ -78,7 +90,15 @@ pub struct Incoming {
     pub len: u64,
     /// With a request, the rate of the time-stamp counter in kHz.
     pub tsc_khz: u64,
+    /// With a request, the key of the provider that it is from. It can reach no other's objects.
+    pub tenant: Digest,
+    /// With [`Operation::Resume`], which request.
+    pub ticket: u32,
+    /// Nonzero if the host wants the vCPU back. The monitor then says `Wait` at the next trap.
+    pub is_wanted: u32,
 }
+
+const _: () = assert!(size_of::<Incoming>() as u64 <= layout::OUTGOING - layout::INCOMING);
 
 /// Why the monitor hands over the mailbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -98,6 +118,8 @@ pub enum Reason {
     Errand,
     /// A procedure takes the [turn](crate::maintenance::Turn) in `offset`, with `len` bytes of data.
     Turn,
+    /// The request has been put aside, under the ticket in `offset`. The vCPU is free for the next.
+    Suspended,
 }
 
 /// What the monitor leaves in the mailbox, at [`layout::OUTGOING`](crate::layout::OUTGOING).

@@ -1,5 +1,7 @@
 //! How the process learns that its VM has ended, and that it may exit.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,14 +14,11 @@ pub type Outcome = Result<(), String>;
 /// The end of a VM, which any thread may announce.
 #[derive(Default)]
 pub(crate) struct Ending {
-    state: Mutex<State>,
+    outcome: Mutex<Option<Outcome>>,
     changed: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    outcome: Option<Outcome>,
-    owed_answers: usize,
+    /// While the VM runs, a request takes no lock here: a tenant's thread could be frozen with it.
+    has_ended: AtomicBool,
+    owed_answers: AtomicUsize,
 }
 
 /// Keeps the process alive until a request has its answer.
@@ -28,39 +27,40 @@ pub(crate) struct OwedAnswer<'a>(&'a Ending);
 impl Ending {
     /// Ends the VM. The first outcome counts.
     pub fn announce(&self, outcome: Outcome) {
-        self.state().outcome.get_or_insert(outcome);
+        self.has_ended.store(true, SeqCst);
+        self.outcome().get_or_insert(outcome);
         self.changed.notify_all();
     }
 
     pub fn owe_answer(&self) -> OwedAnswer<'_> {
-        self.state().owed_answers += 1;
+        self.owed_answers.fetch_add(1, SeqCst);
         OwedAnswer(self)
     }
 
     /// Waits until the VM has ended and the requests under way are answered.
     pub fn wait(&self) -> Outcome {
-        let mut state = self.state();
+        let mut state = self.outcome();
         let outcome = loop {
-            match &state.outcome {
+            match &*state {
                 Some(outcome) => break outcome.clone(),
                 None => state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
             }
         };
-        drop(self.changed.wait_timeout_while(state, LAST_ANSWERS, |state| state.owed_answers > 0));
+        let is_owing = |_: &mut _| self.owed_answers.load(SeqCst) > 0;
+        drop(self.changed.wait_timeout_while(state, LAST_ANSWERS, is_owing));
         outcome
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn outcome(&self) -> MutexGuard<'_, Option<Outcome>> {
+        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for OwedAnswer<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.state();
-        state.owed_answers -= 1;
-        // While the VM runs, a request must not cost a wake-up.
-        if state.outcome.is_some() {
+        self.0.owed_answers.fetch_sub(1, SeqCst);
+        if self.0.has_ended.load(SeqCst) {
+            let _not_between_look_and_wait = self.0.outcome();
             self.0.changed.notify_all();
         }
     }

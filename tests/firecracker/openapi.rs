@@ -155,6 +155,12 @@ fn the_examples_reach_the_monitor() {
     let mut client = vmm.connect();
     client.put("/boot-source", &json!({"kernel_image_path": "kernel"})).assert_done();
     run_examples(&mut client, &["confidential", "start", "monitor"]);
+    // A connection that attaches a tenant is no longer the operator's.
+    let tenants = Operation::tagged("tenants");
+    for method in ["PUT", "PATCH", "GET", "DELETE"] {
+        let operation = tenants.iter().find(|it| it.line.starts_with(method)).unwrap();
+        operation.run_example(&mut vmm.connect());
+    }
     // It has no balloon to read.
     for operation in Operation::tagged("any time") {
         operation.ask(&mut client, "");

@@ -8,5 +8,6 @@ mod host;
 mod hostile;
 mod isolation;
 mod meddling;
+mod suspension;
 mod traps;
 mod vcpus;

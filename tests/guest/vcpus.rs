@@ -13,7 +13,7 @@ use crate::host::{Host, Moment, launch_all, spec};
 const VCPUS: u8 = 3;
 
 /// Each vCPU of one VM in which `source` is deployed.
-fn deploy(source: &str) -> (Vec<Host>, Caller) {
+pub fn deploy(source: &str) -> (Vec<Host>, Caller) {
     let mut hosts = Host::boot_several(VCPUS);
     let provider = provider(source, Realm::Simulated, zygote());
     let evidence = hosts[1].evidence().unwrap();

@@ -30,6 +30,9 @@ pub struct Deploy {
     /// Whether nodes may keep it across the restart of a VM. Needed on hardware
     #[arg(long, value_name = "BOOL")]
     persistent: Option<bool>,
+    /// Let it be in one VM with other providers' deployments
+    #[arg(long)]
+    shared: bool,
     /// Do not withdraw earlier deployments of the same name
     #[arg(long)]
     keep_previous: bool,
@@ -62,6 +65,7 @@ impl Deploy {
         let ((manifest, base), key) = (self.manifest()?, key::read(&self.key)?);
         let mut manifest = manifest.amended(self.name.clone(), self.persistent);
         manifest.maintenance = self.maintenance.over(manifest.maintenance);
+        manifest.shared |= self.shared;
         self.trust.required_floor()?;
         let (trust, nodes) = (self.releases.trust(&self.trust)?, self.nodes.nodes()?);
         let (what, who) = ((&manifest, base), (&key, &trust));

@@ -43,6 +43,7 @@ pub struct Job {
     pub key: ProviderKey,
     pub name: String,
     pub maintenance: MaintenanceSpec,
+    pub is_shared: bool,
     /// The deployment to use again, if nothing has changed.
     pub earlier: Option<SignedDeployment>,
 }
@@ -64,8 +65,12 @@ impl JobArgs {
         let (event, trust) = (self.event.read()?, self.trust.trust()?);
         self.trust.required_floor()?;
         let key = ProviderKey::generate(trust.root.realm(), &mut rng());
-        let (sizes, (maintenance, earlier)) = ((self.memory, vcpu_count), Default::default());
-        Ok((Job { function, sizes, trust, key, name: NAME.into(), maintenance, earlier }, event))
+        let (sizes, (maintenance, is_shared, earlier)) =
+            ((self.memory, vcpu_count), Default::default());
+        Ok((
+            Job { function, sizes, trust, key, name: NAME.into(), maintenance, is_shared, earlier },
+            event,
+        ))
     }
 }
 
@@ -76,6 +81,7 @@ impl Job {
         let allow_maintenance = self.maintenance.amendment(&trust.demands)?;
         let provider = Provider::with_key(&key, &self.name, vec![(function, zygote)], |policy| {
             (policy.tcb_floor, policy.functions[0].reach) = (trust.demands.tcb_floor, reach);
+            policy.shared = self.is_shared;
             allow_maintenance(policy);
         });
         let provider = provider.map_err(|why| Error::Input(why.to_string()))?;

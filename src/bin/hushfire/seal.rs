@@ -37,6 +37,9 @@ pub struct Seal {
     /// What to call the deployment
     #[arg(long, default_value = NAME, requires = "key")]
     name: String,
+    /// Let it be in one VM with other providers' deployments [default: without --key]
+    #[arg(long)]
+    shared: bool,
     #[command(flatten)]
     job: JobArgs,
     #[command(flatten)]
@@ -50,6 +53,8 @@ impl Seal {
         let (mut job, event) = self.job.read(self.vcpus)?;
         (job.trust, job.name) = (self.releases.trust(&self.job.trust)?, self.name);
         job.maintenance = self.maintenance.over(job.maintenance);
+        // Without a key each use is a new provider, and the second would find the VM taken.
+        job.is_shared = self.shared || self.key.is_none();
         if let Some(path) = &self.key {
             job.key = key::read(path)?;
             let earlier = fs::read(self.requests.join(DEPLOYMENT_FILE)).unwrap_or_default();

@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use clap::{Args, value_parser};
 use hushfire_client::VmOptions;
-use hushfire_node::Settings;
+use hushfire_node::{Settings, Sharing};
 use hushfire_protocol::layout::MAX_WORKERS;
 
 use crate::failure::Failure;
@@ -48,6 +48,16 @@ pub struct Serve {
     /// Let functions connect to loopback, private and link-local addresses that deployments list
     #[arg(long)]
     allow_private_networks: bool,
+    /// Put all providers whose deployments allow it in one VM, as tenants
+    #[arg(long)]
+    share: bool,
+    /// Each tenant's quota, which is set aside from --memory
+    #[arg(long, value_name = "MIB", default_value_t = 256, requires = "share")]
+    #[arg(value_parser = value_parser!(u32).range(1..=131_072))]
+    tenant_memory: u32,
+    /// The cgroup in which each tenant gets its own. With cgroup v1, repeat it for each hierarchy
+    #[arg(long, value_name = "DIRECTORY", requires = "share")]
+    tenant_cgroup: Vec<PathBuf>,
     /// The first of the 65,536 users and groups that jailed VMs run as
     #[arg(long, value_name = "UID", default_value_t = 1_900_000_000)]
     #[arg(value_parser = value_parser!(u32).range(1..=2_000_000_000))]
@@ -62,6 +72,7 @@ impl Serve {
         self.check_host()?;
         trust::use_builtin_resolvers();
         let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+        let sharing = Sharing { memory_mib: self.tenant_memory, cgroups: self.tenant_cgroup };
         let settings = Settings {
             state: self.state.clone(),
             firecracker: VmOptions::firecracker_beside_us()?,
@@ -74,6 +85,7 @@ impl Serve {
             reclaim_idle: self.reclaim_idle,
             store_quota: u64::from(self.store_quota) << 20,
             private_networks: self.allow_private_networks,
+            sharing: self.share.then_some(sharing),
             log: |event| terminal::note(event),
         };
         let server = hushfire_node::serve(settings, self.listen).map_err(Failure::usage)?;
@@ -92,6 +104,8 @@ impl Serve {
             "this host has no SEV-SNP. To try it without protection, add --simulate"
         } else if !self.no_jail && fs::metadata("/proc/self").is_ok_and(|it| it.uid() != 0) {
             "jails need root. To do without them, add --no-jail"
+        } else if self.share && self.tenant_memory >= self.memory {
+            "--tenant-memory has to be less than --memory, which all tenants share"
         } else if self.listen.port() == 0 {
             "clients have to know the port, so it cannot be 0"
         } else {

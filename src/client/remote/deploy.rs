@@ -78,13 +78,14 @@ pub fn deploy(
         }
         (policy.chains, policy.limits) = (chains, limits);
         (policy.persistent, policy.tcb_floor) = (persistent, trust.demands.tcb_floor);
+        policy.shared = manifest.shared;
         allow_maintenance(policy);
     };
     // Before any node starts a VM for it.
     let provider =
         Provider::with_key(key, &manifest.name, functions, amend).map_err(Error::input)?;
 
-    let standings = nodes.iter().map(|node| node.enrol(&key.public()));
+    let standings = nodes.iter().map(|node| node.enrol(&key.public(), manifest.shared));
     let (claims, earlier): (Vec<_>, Vec<_>) = standings.collect::<Result<_, _>>()?;
     let earlier = earlier.concat();
     let provider = provider.following(key, &earlier)?;

@@ -32,6 +32,9 @@ pub struct Manifest {
     pub timeout_ms: u32,
     /// Whether nodes may keep it across the restart of a VM.
     pub persistent: Option<bool>,
+    /// Whether it may be in one VM with other providers' deployments.
+    #[serde(default)]
+    pub shared: bool,
     /// What the host's maintenance may do to it.
     #[serde(default)]
     pub maintenance: MaintenanceSpec,
@@ -99,6 +102,7 @@ impl Manifest {
             memory_mib: Self::default_memory(),
             timeout_ms: Self::default_timeout(),
             persistent: None,
+            shared: false,
             maintenance: MaintenanceSpec::default(),
         }
     }

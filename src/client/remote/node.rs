@@ -103,8 +103,13 @@ impl Node {
     }
 
     /// The monitor of `provider`, which is started if need be, and all that it holds.
-    pub(super) fn enrol(&self, provider: &Digest) -> Result<(Claim, Vec<SignedDeployment>), Error> {
-        let path = format!("/providers/{}", hex::encode(provider));
+    pub(super) fn enrol(
+        &self,
+        provider: &Digest,
+        would_share: bool,
+    ) -> Result<(Claim, Vec<SignedDeployment>), Error> {
+        let which = if would_share { "/shared" } else { "" };
+        let path = format!("/providers/{}{which}", hex::encode(provider));
         Standing::parse(&self.manage(Method::PUT, &path, &[][..])?)
     }
 

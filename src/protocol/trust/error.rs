@@ -60,6 +60,18 @@ pub enum TrustError {
     /// A deployment contradicts itself.
     #[error("the deployment lists {0}")]
     Inconsistent(&'static str),
+    /// A deployment that is not shared is brought to a VM with others, or by a tenant.
+    #[error("the deployment is not `shared`, so it needs a VM that no other provider has used")]
+    NotShared,
+    /// A deployment is brought to a VM that is another provider's alone.
+    #[error("this VM is another provider's, whose deployment is not `shared`")]
+    Occupied,
+    /// A tenant brings another provider's deployment.
+    #[error("the deployment is not signed by this tenant's key")]
+    OtherTenant,
+    /// A tenant asks what only the host may.
+    #[error("a tenant may not ask this of the monitor")]
+    NotForTenants,
     /// No deployment has that hash.
     #[error("the monitor holds no deployment with this hash")]
     UnknownDeployment,

@@ -70,7 +70,10 @@ impl<State> Gate<State> {
             {
                 return Err(TrustError::Malformed(Session::LABEL));
             }
-            sessions.insert(session.id(), Waiting { session, state, is_stale: false });
+            if let Ok(deployment) = self.deployments.get(&session.target().deployment) {
+                sessions
+                    .insert(session.id(), Waiting { session, deployment, state, is_stale: false });
+            }
         }
         drop(Frozen { gate: self, sessions });
         Ok(())

@@ -18,8 +18,8 @@ use crate::trustlet::MAX_DATA_SIZE;
 const MAX_FILE_NAME: usize = 255;
 
 #[derive(Serialize, Deserialize)]
-struct Header {
-    deployment: Digest,
+pub(super) struct Header {
+    pub deployment: Digest,
     enc: [u8; 32],
 }
 

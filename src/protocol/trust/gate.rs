@@ -12,6 +12,7 @@ use spin::Mutex;
 
 use super::call::Channel;
 use super::envelope::OneTimeKey;
+use super::tenancy::Occupancy;
 use super::{
     Call, ChipKey, Draft, Evidence, Held, MonitorKeys, OpenedFunction, Payload, Realm, Receipt,
     Result, Session, SessionId, Status, Ticket, TrustError, signed,
@@ -19,9 +20,9 @@ use super::{
 use crate::Digest;
 use crate::guest_message::REPORT_SIZE;
 
-/// The most deployments that a monitor holds.
+/// The most deployments that a monitor holds of one provider.
 pub const MAX_DEPLOYMENTS: usize = 64;
-/// The most sessions that a monitor keeps open.
+/// The most sessions that a monitor keeps open, or each deployment if they are `shared`.
 pub const MAX_SESSIONS: usize = 16_384;
 
 /// A monitor's keys, deployments and sessions. It opens requests and seals replies.
@@ -34,6 +35,7 @@ pub struct Gate<State> {
     report: Digest,
     pub(super) deployments: Deployments,
     pub(super) sessions: Sessions<State>,
+    pub(super) occupancy: Mutex<Occupancy>,
 }
 
 impl<State> Gate<State> {
@@ -41,7 +43,8 @@ impl<State> Gate<State> {
     pub fn new(keys: MonitorKeys, report: &[u8; REPORT_SIZE]) -> Self {
         let evidence = Evidence { keys: keys.public, report: report.to_vec() };
         let (deployments, sessions) = (Deployments::default(), Sessions(Mutex::default()));
-        Self { keys, report: evidence.report_hash(), evidence, deployments, sessions }
+        let (report, occupancy) = (evidence.report_hash(), Mutex::default());
+        Self { keys, report, evidence, deployments, sessions, occupancy }
     }
 
     /// The monitor's public keys and its report.
@@ -78,18 +81,23 @@ impl<State> Gate<State> {
     pub fn hold(&self, new: Held) -> Result<Arc<Held>> {
         let new = Arc::new(new);
         let mut held = self.deployments.0.lock();
-        if held.len() >= MAX_DEPLOYMENTS && !held.contains_key(new.signed.hash()) {
+        let provider = new.signed.policy().provider_key;
+        let count = held.values().filter(|it| it.signed.policy().provider_key == provider).count();
+        if count >= MAX_DEPLOYMENTS && !held.contains_key(new.signed.hash()) {
             return Err(TrustError::Full("deployments", MAX_DEPLOYMENTS));
         }
-        held.insert(*new.signed.hash(), new.clone());
-        Ok(new)
+        self.admit(&new.signed)?;
+        Ok(held.entry(*new.signed.hash()).or_insert(new).clone())
     }
 
     /// Forgets the deployment with this hash, its key and its sessions.
     pub fn withdraw(&self, hash: &[u8]) -> Result<Digest> {
         let hash: Digest = hash.try_into().or(Err(TrustError::UnknownDeployment))?;
         self.deployments.0.lock().remove(&hash).ok_or(TrustError::UnknownDeployment)?;
-        self.sessions.0.lock().retain(|_, it| it.session.target().deployment != hash);
+        let is_gone = |_: &_, it: &mut Waiting<State>| it.session.target().deployment == hash;
+        // Freeing their states takes too long to hold a lock for.
+        let _gone: Vec<_> =
+            self.sessions.0.lock().extract_if(.., is_gone).filter_map(|it| it.1.state).collect();
         Ok(hash)
     }
 
@@ -100,11 +108,17 @@ impl<State> Gate<State> {
 
     /// Answers a caller's hello. A replayed hello opens another session, which nobody can use.
     pub fn open_session(&self, hello: &[u8], rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
-        if self.sessions.0.lock().len() >= MAX_SESSIONS {
-            return Err(TrustError::Full("sessions", MAX_SESSIONS));
-        }
         let (welcome, session) =
             Session::accept(hello, &self.deployments, &self.report, &self.keys.signing, rng)?;
+        let held = self.deployments.get(&session.target().deployment)?;
+        // Each of its sessions and calls refers to it, beside the table and `held`.
+        let count = match held.signed.policy().shared {
+            true => Arc::strong_count(&held).saturating_sub(2),
+            false => self.sessions.0.lock().len(),
+        };
+        if count >= MAX_SESSIONS {
+            return Err(TrustError::Full("sessions", MAX_SESSIONS));
+        }
         self.resume(session, None);
         Ok(welcome)
     }
@@ -116,9 +130,12 @@ impl<State> Gate<State> {
     }
 
     /// Ends the sessions that have had no call since this was last done, and gives their states.
-    pub fn expire_sessions(&self) -> Vec<State> {
+    /// For a `tenant`, it looks only at that provider's.
+    pub fn expire_sessions(&self, tenant: Option<&Digest>) -> Vec<State> {
         let mut sessions = self.sessions.0.lock();
-        let expired = sessions.extract_if(.., |_, it| mem::replace(&mut it.is_stale, true));
+        let expired = sessions.extract_if(.., |_, it| {
+            tenant.is_none_or(|key| key == it.provider()) && mem::replace(&mut it.is_stale, true)
+        });
         expired.filter_map(|(_, it)| it.state).collect()
     }
 
@@ -150,8 +167,8 @@ impl<State> Gate<State> {
     /// Lets a session wait for its next call, unless another vCPU has withdrawn its deployment.
     fn resume(&self, session: Session, state: Option<State>) {
         let mut sessions = self.sessions.0.lock();
-        if self.deployments.get(&session.target().deployment).is_ok() {
-            sessions.insert(session.id(), Waiting { session, state, is_stale: false });
+        if let Ok(deployment) = self.deployments.get(&session.target().deployment) {
+            sessions.insert(session.id(), Waiting { session, deployment, state, is_stale: false });
         }
     }
 }
@@ -171,8 +188,15 @@ pub struct Sessions<State>(pub(super) Mutex<BTreeMap<SessionId, Waiting<State>>>
 
 pub struct Waiting<State> {
     pub session: Session,
+    pub deployment: Arc<Held>,
     pub state: Option<State>,
     pub is_stale: bool,
+}
+
+impl<State> Waiting<State> {
+    pub fn provider(&self) -> &Digest {
+        &self.deployment.signed.policy().provider_key
+    }
 }
 
 impl<State> Sessions<State> {

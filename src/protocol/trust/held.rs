@@ -19,8 +19,8 @@ use super::{
 pub struct ChipKey(Secret);
 
 #[derive(Serialize, Deserialize)]
-struct Kept {
-    deployment: Vec<u8>,
+pub(super) struct Kept {
+    pub deployment: Vec<u8>,
     nonce: [u8; 32],
 }
 

@@ -48,6 +48,7 @@ mod session;
 mod signed;
 mod snapshot;
 mod stored;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod upkeep;

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Chain, Reach, Realm, Result, TrustError, Upkeep, wire};
 use crate::Digest;
@@ -41,6 +41,13 @@ pub struct Deployment {
     pub releases: Vec<Digest>,
     /// The oldest firmware that they accept.
     pub tcb_floor: TcbFloor,
+    /// Whether it may be in one VM with other providers'. It is written only if set, as a last byte.
+    #[serde(skip_serializing_if = "core::ops::Not::not", deserialize_with = "unless_absent")]
+    pub shared: bool,
+}
+
+fn unless_absent<'de, D: Deserializer<'de>>(rest: D) -> core::result::Result<bool, D::Error> {
+    Ok(bool::deserialize(rest).unwrap_or(false))
 }
 
 /// A function, as a deployment lists it.

@@ -13,7 +13,7 @@ use super::envelope::{self, Envelope, OneTimeKey};
 use super::keys::{Secret, random};
 use super::wire::{self, Format};
 use super::{Encoding, Payload, Result, Target, TrustError};
-use crate::trustlet::MAX_DATA_SIZE;
+use crate::trustlet::{MAX_DATA_SIZE, MAX_OBJECTS};
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -23,6 +23,11 @@ struct Header {
 impl Format for Header {
     const LABEL: &'static str = "sealed progress of a chain";
 }
+
+/// A provider can seal any outline, whose lists must not exhaust a monitor that others share.
+const MAX_OUTLINE_SIZE: usize = 96 << 10;
+
+const _: () = assert!((super::MAX_STAGES + 2) * (MAX_OBJECTS + 4) * 5 <= MAX_OUTLINE_SIZE);
 
 /// Precedes the bytes of each value and of its objects, in this order.
 #[derive(Serialize, Deserialize)]
@@ -86,7 +91,9 @@ impl ProgressKey<'_> {
     pub fn open<'a>(&self, message: &'a mut [u8]) -> Result<Progress<'a>> {
         let (header, envelope) = Envelope::split::<Header>(message)?;
         let plaintext = envelope.open(&mut self.derive(&header))?;
-        let (Outline { next, values }, mut rest) = wire::decode_prefix(plaintext)?;
+        let head = &plaintext[..plaintext.len().min(MAX_OUTLINE_SIZE)];
+        let (Outline { next, values }, after) = wire::decode_prefix(head)?;
+        let mut rest = &plaintext[head.len() - after.len()..];
         let mut take = |len| rest.split_off(..len).ok_or(TrustError::Malformed(Outline::LABEL));
         let carried = |(number, encoding, len, objects): (_, _, _, Vec<_>)| {
             let payload = Payload { encoding, bytes: take(len)? };

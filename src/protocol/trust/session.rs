@@ -32,8 +32,8 @@ use crate::Digest;
 pub type SessionId = [u8; 16];
 
 #[derive(Serialize, Deserialize)]
-struct Hello<'a> {
-    deployment: Digest,
+pub(super) struct Hello<'a> {
+    pub deployment: Digest,
     function: &'a str,
     report: Digest,
     ephemeral: [u8; 32],

@@ -42,6 +42,10 @@ impl Deployment {
         if self.allows(MIGRATION) && self.functions.iter().any(|it| it.reach.service.is_some()) {
             return Err(TrustError::Inconsistent("migration, and a service, whose volume stays"));
         }
+        // Both take all of a VM, and what they bring in would be no tenant's.
+        if self.shared && (self.allows(SNAPSHOT) || self.allows(MIGRATION)) {
+            return Err(TrustError::Inconsistent("snapshots or migration, and is `shared`"));
+        }
         match self.upkeep.broker {
             Some(broker) => self.check_realm("broker", broker.realm),
             None if self.allows(SNAPSHOT) || self.allows(MIGRATION) => {

@@ -11,6 +11,7 @@ mod monitor_routes;
 mod response;
 mod routes;
 mod seats;
+mod tenant_routes;
 mod upkeep_routes;
 
 use std::io;
@@ -27,6 +28,7 @@ use self::monitor_routes::Body;
 use self::response::{Response, Status};
 use self::seats::Seat;
 use crate::Instance;
+use crate::monitor::tenant::Member;
 
 /// The most bytes in a JSON body, unless the operator says otherwise.
 pub const DEFAULT_JSON_LIMIT: usize = 51_200;
@@ -61,6 +63,9 @@ impl Server {
 
     /// Serves `instance` for as long as the process lives, with JSON bodies up to `json_limit`.
     pub fn spawn(self, instance: Arc<Instance>, json_limit: usize) -> Result<(), Error> {
+        // Threads would share arenas, whose lock a tenant's thread could hold while it is throttled.
+        // SAFETY: This sets a number in the allocator, under the allocator's own lock.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, libc::c_int::MAX) };
         let service = Service { instance, json_limit };
         let accept = move || {
             loop {
@@ -93,20 +98,27 @@ impl Service {
         };
         let service = self.clone();
         spawn(move || {
+            let mut member = None;
             let cause = loop {
-                if let Err(cause) = service.serve(&mut connection, &mut seat) {
+                if let Err(cause) = service.serve(&mut connection, &mut seat, &mut member) {
                     break cause;
                 }
             };
+            drop(member);
             close(connection, Some(seat), cause);
         })
     }
 
     /// Serves one request.
-    fn serve(&self, connection: &mut Connection, seat: &mut Seat) -> Result<(), http::Error> {
+    fn serve(
+        &self,
+        connection: &mut Connection,
+        seat: &mut Seat,
+        member: &mut Option<Member>,
+    ) -> Result<(), http::Error> {
         let head = connection.receive_head()?;
         let preview = connection.preview(&head);
-        if !seat.suit(monitor_routes::has(preview.path)) {
+        if !seat.suit(monitor_routes::has(preview.path) || tenant_routes::is_attachment(&preview)) {
             return Err(http::Error::NoSeat);
         }
         let was_call = monitor_routes::is_call(&preview);
@@ -117,7 +129,10 @@ impl Service {
         };
 
         let owed = self.instance.ending().owe_answer();
-        let answer = counting::count(&request, || routes::answer(&self.instance, &request));
+        let answer = counting::count(&request, || routes::answer(&self.instance, &request, member));
+        if member.is_some() {
+            seat.leave();
+        }
         let sent = connection.send(&answer.unwrap_or_else(routes::Error::response));
         drop(owed);
         // The caller has its reply, and now takes time to check it.
@@ -125,7 +140,10 @@ impl Service {
             && !connection.has_more()
             && let Ok(monitor) = self.instance.monitor()
         {
-            monitor.tidy_if_idle();
+            match member {
+                Some(member) => member.tidy_if_idle(monitor),
+                None => monitor.tidy_if_idle(),
+            }
         }
         sent.map_err(|_| http::Error::Closed)
     }

@@ -10,8 +10,10 @@ use serde::Deserialize;
 use super::http::Request;
 use super::response::Response;
 use super::routes::Error;
-use super::upkeep_routes;
-use crate::monitor::{DEFAULT_TIMEOUT, MonitorVm};
+use super::{tenant_routes, upkeep_routes};
+use crate::input::FileError;
+use crate::monitor::tenant::Member;
+use crate::monitor::{self, DEFAULT_TIMEOUT, Image, SharedMonitor};
 use crate::{Instance, input};
 
 const PREFIX: &str = "/monitor/";
@@ -44,7 +46,7 @@ pub enum Body {
 
 /// Whether it is a caller's route. The operator's have seats of their own.
 pub fn has(path: &str) -> bool {
-    path.starts_with(PREFIX) && !upkeep_routes::has(path)
+    path.starts_with(PREFIX) && !upkeep_routes::has(path) && !tenant_routes::has(path)
 }
 
 pub fn body(request: &Request) -> Body {
@@ -65,12 +67,20 @@ pub fn is_call(request: &Request) -> bool {
     (request.method, request.path) == ("POST", CALLS)
 }
 
-pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
+/// `member` is the connection's thread, if that is a tenant's.
+pub fn answer(
+    instance: &Instance,
+    request: &Request,
+    mut member: Option<&mut Member>,
+) -> Result<Response, Error> {
     let timeout = timeout(request)?;
-    let relay = |operation, bytes: &[u8]| -> Result<Vec<u8>, Error> {
+    let mut relay = |operation, bytes: &[u8]| -> Result<Vec<u8>, Error> {
+        let monitor = instance.monitor()?;
+        if let Some(member) = &mut member {
+            return Ok(member.request(monitor, (operation, bytes), timeout)?);
+        }
         let is_stateless = operation == Operation::Call && is_sessionless(bytes);
-        let request = |monitor: &mut MonitorVm| monitor.request(operation, bytes, timeout);
-        Ok(instance.monitor()?.with(is_stateless, request)?)
+        Ok(monitor.with(is_stateless, |vm| vm.request(operation, bytes, timeout))?)
     };
     let done = |_| Response::DONE;
     match (request.method, request.path) {
@@ -93,22 +103,35 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         }
         ("PUT", GATEWAY) => {
             let Location { path } = input::json(request.body)?;
-            instance.monitor()?.with(true, |monitor| monitor.set_gateway(path))?;
+            match member {
+                Some(member) => member.set_gateway(path)?,
+                None => instance.monitor()?.with(true, |vm| vm.set_gateway(path))?,
+            }
             Ok(Response::DONE)
         }
         ("PUT", ZYGOTES) => {
             let Location { path } = input::json(request.body)?;
-            instance.monitor()?.with(true, |monitor| monitor.load_zygote(&path, timeout))?;
-            Ok(Response::DONE)
+            load(instance.monitor()?, member, Image::open(&path), timeout)
         }
         ("POST", ZYGOTES) if let Some(file) = &request.file => {
-            instance
-                .monitor()?
-                .with(true, |monitor| monitor.load_uploaded_zygote(file, timeout))?;
-            Ok(Response::DONE)
+            load(instance.monitor()?, member, Image::adopt(file), timeout)
         }
         _ => Err(Error::no_route(request)),
     }
+}
+
+fn load(
+    monitor: &SharedMonitor,
+    member: Option<&mut Member>,
+    image: Result<Image, FileError>,
+    timeout: Duration,
+) -> Result<Response, Error> {
+    let image = image.map_err(monitor::Error::from)?;
+    match member {
+        Some(member) => member.load_image(monitor, image, timeout)?,
+        None => monitor.with(true, |vm| vm.load_image(image, timeout))?,
+    }
+    Ok(Response::DONE)
 }
 
 fn timeout(request: &Request) -> Result<Duration, Error> {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use hushfire_virtio::mmds;
 use serde::Deserialize;
@@ -10,10 +11,11 @@ use serde_json::json;
 
 use super::http::Request;
 use super::response::{Response, Status};
-use super::{device_routes, monitor_routes, upkeep_routes};
+use super::{device_routes, monitor_routes, tenant_routes, upkeep_routes};
 use crate::config::{self, BootSource, SevConfig, VmConfig};
 use crate::input::{self, JsonError};
 use crate::metrics::Counter;
+use crate::monitor::tenant::Member;
 use crate::snapshot::{CreateRequest, SnapshotType};
 use crate::{FIRECRACKER_VERSION, Instance, board, instance, logger, metrics, monitor, virtio};
 
@@ -33,6 +35,10 @@ pub enum Error {
     Query(String),
     #[error("A session's identifier and a deployment's hash are written in hex.")]
     NotHex,
+    #[error("A tenant is named by its provider's key, in 64 hex digits.")]
+    TenantKey,
+    #[error("This connection is a tenant's, and that route is the operator's.")]
+    NotForTenants,
     #[error("The id in the path is not the id in the body.")]
     IdMismatch,
     #[error("cannot migrate through the socket {0:?}: {1}")]
@@ -106,7 +112,12 @@ enum VmState {
     Resumed,
 }
 
-pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error> {
+/// `member` is the connection's thread, once that is a tenant's.
+pub fn answer(
+    instance: &Arc<Instance>,
+    request: &Request,
+    member: &mut Option<Member>,
+) -> Result<Response, Error> {
     match (request.method, request.body) {
         ("GET" | "DELETE", [_, ..]) => return Err(Error::UnexpectedBody(request.method.into())),
         ("POST", []) if request.path.starts_with(upkeep_routes::PROCEDURE) => {}
@@ -115,8 +126,12 @@ pub fn answer(instance: &Instance, request: &Request) -> Result<Response, Error>
         }
         _ => {}
     }
-    if monitor_routes::has(request.path) {
-        return monitor_routes::answer(instance, request);
+    if let Some(member) = member {
+        return tenant_routes::answer_member(instance, request, member);
+    } else if monitor_routes::has(request.path) {
+        return monitor_routes::answer(instance, request, None);
+    } else if tenant_routes::has(request.path) {
+        return tenant_routes::answer(instance, request, member);
     } else if upkeep_routes::has(request.path) {
         return upkeep_routes::answer(instance, request);
     }

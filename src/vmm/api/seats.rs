@@ -2,6 +2,7 @@
 //!
 //! Nothing tells the two apart before the first request. So a new connection takes whichever seat
 //! is free, and moves when it asks for something. One that has used a `/monitor` route stays there.
+//! A tenant's connections need no seat, since each tenant has a limit of its own.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,26 +43,31 @@ impl Drop for Place {
 
 /// A connection's right to stay open.
 pub struct Seat {
-    place: Place,
+    place: Option<Place>,
     is_caller: bool,
 }
 
 impl Seat {
     pub fn find() -> Option<Self> {
         let place = patiently(|| OPERATORS.take().or_else(|| CALLERS.take()))?;
-        Some(Self { place, is_caller: false })
+        Some(Self { place: Some(place), is_caller: false })
     }
 
     /// Moves to where a request belongs, and says whether there was room.
     pub fn suit(&mut self, is_for_monitor: bool) -> bool {
         self.is_caller |= is_for_monitor;
         let row = if self.is_caller { &CALLERS } else { &OPERATORS };
-        if std::ptr::eq(self.place.0, row) {
+        if self.place.as_ref().is_none_or(|place| std::ptr::eq(place.0, row)) {
             return true;
         }
         // A caller that waited would do so in an operator's seat.
         let place = if self.is_caller { row.take() } else { patiently(|| row.take()) };
-        place.map(|place| self.place = place).is_some()
+        place.map(|place| self.place = Some(place)).is_some()
+    }
+
+    /// Frees it for good, while the connection stays.
+    pub fn leave(&mut self) {
+        self.place = None;
     }
 }
 

@@ -21,13 +21,17 @@ pub struct Alarm(PhantomData<*const Timer>);
 
 impl Alarm {
     pub fn set(after: Duration) -> io::Result<Self> {
+        Self::repeating(after, REPEAT)
+    }
+
+    pub fn repeating(after: Duration, every: Duration) -> io::Result<Self> {
         TIMER.with(|cell| {
             let timer = match cell.get() {
                 Some(timer) => timer,
                 None => Timer::new().map(|timer| cell.get_or_init(|| timer))?,
             };
             // A time of zero would stop the timer.
-            timer.set(after.max(Duration::from_nanos(1))).map(|()| Self(PhantomData))
+            timer.set(after.max(Duration::from_nanos(1)), every).map(|()| Self(PhantomData))
         })
     }
 }
@@ -36,7 +40,7 @@ impl Drop for Alarm {
     fn drop(&mut self) {
         // Stopping a timer that exists cannot fail. A signal that it has raised already is
         // delivered as the system call returns, so none is left for the next request.
-        let _ = TIMER.with(|cell| cell.get().map(|timer| timer.set(Duration::ZERO)));
+        let _ = TIMER.with(|cell| cell.get().map(|timer| timer.set(Duration::ZERO, REPEAT)));
     }
 }
 
@@ -57,12 +61,12 @@ impl Timer {
         Ok(Self(id))
     }
 
-    fn set(&self, after: Duration) -> io::Result<()> {
+    fn set(&self, after: Duration, every: Duration) -> io::Result<()> {
         let timespec = |time: Duration| libc::timespec {
             tv_sec: time.as_secs().try_into().unwrap_or(libc::time_t::MAX),
             tv_nsec: time.subsec_nanos().into(),
         };
-        let times = libc::itimerspec { it_value: timespec(after), it_interval: timespec(REPEAT) };
+        let times = libc::itimerspec { it_value: timespec(after), it_interval: timespec(every) };
         // SAFETY: The timer exists until `self` is dropped, and null declines its old setting.
         check(unsafe { libc::timer_settime(self.0, 0, &times, ptr::null_mut()) })
     }

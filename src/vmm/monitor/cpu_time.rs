@@ -30,7 +30,7 @@ impl Drop for Meter {
     }
 }
 
-fn now() -> Duration {
+pub fn now() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: The call writes only `time`. Every thread has this clock, so it does not fail.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };

@@ -1,10 +1,12 @@
-//! One request's way through the mailbox, from its first chunk to its reply's last.
+//! One request's turn on a vCPU. Unless it shares the vCPUs, that lasts to its reply's last chunk.
 //!
 //! A deadline takes effect in three steps. The [`Alarm`] brings the vCPU out of the guest. The
 //! host marks the request as expired, and asks KVM to return once the guest can be interrupted,
-//! which is only while a function runs. Then it injects the interrupt that ends the function.
+//! which is only while a function runs. Then it injects the interrupt that ends the function. A
+//! turn is ended in the same way, with another mark.
 
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 use std::{io, thread};
 
 use hushfire_protocol::mailbox::{
@@ -15,64 +17,58 @@ use hushfire_sev::Exit;
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::alarm::Alarm;
-use super::gateway::Gateway;
 use super::mailbox::Mailbox;
-use super::{Attendant, Error, Fault, MonitorVcpu, MonitorVm};
+use super::{Attendant, Error, Fault, Job, MonitorVcpu, MonitorVm, Progress, cpu_time};
 use crate::metrics::Counter;
 
-/// A reply, or why the monitor has refused.
-pub type Answer = Result<Vec<u8>, Error>;
+/// How long a turn lasts at least, if its request has use for it.
+pub const SLICE: Duration = Duration::from_millis(5);
 
-pub struct Exchange<'a, V> {
+/// How a request has its vCPU.
+pub enum Terms<'a> {
+    /// Until its reply.
+    Whole,
+    /// The same, for a maintenance procedure.
+    Attended(&'a mut dyn Attendant),
+    /// Until it has to wait, or until this says after a slice that the vCPU is wanted.
+    Shared(&'a dyn Fn() -> bool),
+}
+
+pub struct Exchange<'a, 'job, 'terms, V> {
     vm: &'a mut MonitorVm<V>,
-    request: &'a [u8],
+    job: &'a mut Job<'job>,
+    terms: Terms<'terms>,
     incoming: Incoming,
-    started: Instant,
-    timeout: Duration,
-    gateway: Option<Gateway>,
-    attendant: Option<&'a mut dyn Attendant>,
+    /// This thread's CPU time when it first found the request overdue.
+    overdue_at: Option<Duration>,
     _alarm: Alarm,
 }
 
-impl<'a, V: MonitorVcpu> Exchange<'a, V> {
-    /// Starts the clock. A guest that is booting is sent no operation.
+impl<'a, 'job, 'terms, V: MonitorVcpu> Exchange<'a, 'job, 'terms, V> {
     pub fn new(
         vm: &'a mut MonitorVm<V>,
-        operation: Option<Operation>,
-        request: &'a [u8],
-        timeout: Duration,
+        job: &'a mut Job<'job>,
+        terms: Terms<'terms>,
     ) -> io::Result<Self> {
-        let incoming = Incoming {
-            operation: operation.map_or(0, |operation| operation as u32),
-            expired: 0,
-            len: request.len() as u64,
-            tsc_khz: vm.tsc_khz,
-        };
-        // In this order, the alarm never rings before the clock shows the deadline.
-        let started = Instant::now();
-        Ok(Self {
-            vm,
-            request,
-            incoming,
-            started,
-            timeout,
-            gateway: None,
-            attendant: None,
-            _alarm: Alarm::set(timeout)?,
-        })
+        let slice = if let Terms::Shared(_) = terms { SLICE } else { Duration::MAX };
+        let (_alarm, tsc_khz) = (Alarm::set(job.time_left().min(slice))?, vm.tsc_khz);
+        let incoming = Incoming { tsc_khz, ..job.incoming };
+        Ok(Self { vm, job, terms, incoming, overdue_at: None, _alarm })
     }
 
-    pub fn attended_by(self, attendant: Option<&'a mut dyn Attendant>) -> Self {
-        Self { attendant, ..self }
-    }
-
-    pub fn finish(mut self) -> Result<Answer, Fault> {
-        self.mailbox().write_chunk(self.request)?;
-        let mut failure = None;
-        let answer = loop {
+    /// The inner error is the monitor's refusal.
+    pub fn finish(mut self) -> Result<Result<Progress, Error>, Fault> {
+        if self.job.is_suspended() {
+            self.incoming.len = self.job.answer.len() as u64;
+            self.mailbox().write_chunk(&self.job.answer)?;
+        } else {
+            self.mailbox().write_chunk(self.job.request)?;
+        }
+        let (is_shared, mut failure) = (matches!(self.terms, Terms::Shared(_)), None);
+        let progress = loop {
             let outgoing = self.enter()?;
             match outgoing.reason {
-                Reason::Reply => break Ok(self.read_reply(outgoing)?),
+                Reason::Reply => break Ok(Progress::Done(self.read_reply(outgoing)?)),
                 Reason::Refusal => {
                     let words = String::from_utf8_lossy(&self.read_data(outgoing)?).into_owned();
                     break Err(failure.map_or(Error::Refused(words), Error::Cancelled));
@@ -82,41 +78,49 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                     Err(why) => (self.incoming.expired, failure) = (1, failure.or(Some(why))),
                 },
                 Reason::NeedChunk => {
-                    let rest = self.request.get(outgoing.offset as usize..);
+                    let rest = self.job.request.get(outgoing.offset as usize..);
                     let rest = rest.ok_or(Fault::Protocol("it asks for more than the request"))?;
                     self.mailbox().write_chunk(rest)?;
                 }
-                Reason::NeedBlocks => {
-                    let Outgoing { zygote, offset, len, .. } = outgoing;
-                    let data = self.mailbox().data(len)?;
-                    let found = match &self.vm.loading {
-                        Some(new) if new.digest == zygote => new.read(offset, data),
-                        _ => self
-                            .vm
-                            .shared
-                            .zygotes
-                            .get(&zygote)
-                            .map_or(0, |it| it.read(offset, data)),
-                    };
-                    self.incoming.len = found as u64;
+                Reason::NeedBlocks => self.incoming.len = self.read_blocks(outgoing)? as u64,
+                Reason::Errand if is_shared => {
+                    break Ok(self.suspend(Progress::Errand(self.read_data(outgoing)?))?);
                 }
                 Reason::Errand => {
-                    let answer =
-                        self.run_errand(&self.read_data(outgoing)?).unwrap_or_else(|why| {
-                            log::warn!("The gateway did not run an errand: {why}");
-                            Vec::new()
-                        });
+                    let errand = self.read_data(outgoing)?;
+                    let gateway = self.vm.shared.gateway.get().map(PathBuf::as_path);
+                    let answer = self.job.run_errand(gateway, &errand, &|| false);
                     self.mailbox().write_chunk(&answer)?;
                     self.incoming.len = answer.len() as u64;
                 }
                 Reason::Wait => {
-                    let left = self.timeout.saturating_sub(self.started.elapsed());
-                    thread::sleep(Duration::from_nanos(outgoing.len).min(left));
+                    match Duration::from_nanos(outgoing.len).min(self.job.time_left()) {
+                        time if is_shared => break Ok(self.suspend(Progress::Asleep(time))?),
+                        time => thread::sleep(time),
+                    }
                 }
+                Reason::Suspended => return Err(Fault::Protocol("it suspends a request unasked")),
             }
         };
         self.vm.vcpu.request_interrupt_window(false);
-        Ok(answer)
+        Ok(progress)
+    }
+
+    fn suspend(&mut self, progress: Progress) -> Result<Progress, Fault> {
+        self.incoming.operation = Operation::Suspend as u32;
+        let Outgoing { reason: Reason::Suspended, offset: ticket, .. } = self.enter()? else {
+            return Err(Fault::Protocol("it does not suspend a request"));
+        };
+        self.job.suspend(ticket as u32);
+        Ok(progress)
+    }
+
+    fn read_blocks(&self, Outgoing { zygote, offset, len, .. }: Outgoing) -> Result<usize, Fault> {
+        let data = self.mailbox().data(len)?;
+        Ok(match &self.job.loading {
+            Some(new) if new.digest == zygote => new.read(offset, data),
+            _ => self.vm.shared.zygotes.get(&zygote).map_or(0, |it| it.read(offset, data)),
+        })
     }
 
     fn read_reply(&mut self, first: Outgoing) -> Result<Vec<u8>, Fault> {
@@ -153,20 +157,11 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
                 Counter::ReclaimedBytes.add(end - start);
             }
         }
-        let attendant =
-            self.attendant.as_mut().ok_or(Fault::Protocol("it is no procedure's turn"))?;
+        let Terms::Attended(attendant) = &mut self.terms else {
+            return Err(Fault::Protocol("it is no procedure's turn"));
+        };
         let mailbox = Mailbox { vcpu: &self.vm.vcpu, index: self.vm.index };
         Ok(attendant.serve(turn, mailbox.data(outgoing.len)?, mailbox.data(CHUNK_SIZE as u64)?))
-    }
-
-    fn run_errand(&mut self, errand: &[u8]) -> io::Result<Vec<u8>> {
-        let mut gateway = match (self.gateway.take(), self.vm.shared.gateway.get()) {
-            (Some(gateway), _) => gateway,
-            (None, Some(path)) => Gateway::connect(path, self.started.checked_add(self.timeout))?,
-            (None, None) => return Err(io::Error::other("PUT /monitor/gateway has named none")),
-        };
-        // A stream that failed is out of step, and is dropped.
-        gateway.ask(errand).inspect(|_| self.gateway = Some(gateway))
     }
 
     /// Hands the mailbox to the guest, and runs it until it hands the mailbox back.
@@ -177,7 +172,10 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
             match self.vm.vcpu.run()? {
                 Exit::PortWrite { port: DOORBELL, .. } => return self.mailbox().collect(),
                 Exit::InterruptWindow => self.vm.vcpu.inject_interrupt(DEADLINE_VECTOR)?,
-                Exit::Interrupted | Exit::Debug => self.enforce_deadline()?,
+                Exit::Interrupted | Exit::Debug => {
+                    self.enforce_deadline()?;
+                    self.enforce_slice()?;
+                }
                 Exit::PortWrite { .. } | Exit::PortRead { .. } => {
                     return Err(Fault::Protocol("it uses a port other than the doorbell"));
                 }
@@ -188,14 +186,26 @@ impl<'a, V: MonitorVcpu> Exchange<'a, V> {
     }
 
     fn enforce_deadline(&mut self) -> Result<(), Fault> {
-        match self.started.elapsed().checked_sub(self.timeout) {
-            None => Ok(()),
-            Some(overdue) if overdue > self.vm.grace => Err(Fault::Unresponsive(self.vm.grace)),
-            Some(_) => {
-                self.vm.vcpu.request_interrupt_window(true);
-                self.mailbox().mark_expired()
-            }
+        let Some(mut overdue) = self.job.overdue() else { return Ok(()) };
+        // A tenant that is kept from running must not take the VM down with it.
+        if let Terms::Shared(_) = self.terms {
+            let now = cpu_time::now();
+            overdue = now - *self.overdue_at.get_or_insert(now);
         }
+        if overdue > self.vm.grace {
+            return Err(Fault::Unresponsive(self.vm.grace));
+        }
+        self.vm.vcpu.request_interrupt_window(true);
+        self.mailbox().mark_expired()
+    }
+
+    fn enforce_slice(&mut self) -> Result<(), Fault> {
+        if !matches!(self.terms, Terms::Shared(is_wanted) if is_wanted()) {
+            return Ok(());
+        }
+        self.incoming.is_wanted = 1;
+        self.vm.vcpu.request_interrupt_window(true);
+        self.mailbox().mark_wanted()
     }
 
     fn mailbox(&self) -> Mailbox<'_> {

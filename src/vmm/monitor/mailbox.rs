@@ -10,6 +10,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use super::{Fault, MonitorVcpu};
 
 const EXPIRED: usize = offset_of!(Incoming, expired);
+const IS_WANTED: usize = offset_of!(Incoming, is_wanted);
 
 #[derive(Clone, Copy)]
 pub struct Mailbox<'a> {
@@ -25,6 +26,11 @@ impl<'a> Mailbox<'a> {
     /// Sets [`Incoming::expired`] alone, which is safe wherever the guest was interrupted.
     pub fn mark_expired(self) -> Result<(), Fault> {
         self.write(INCOMING + EXPIRED as u64, 1u32.as_bytes())
+    }
+
+    /// Likewise [`Incoming::is_wanted`].
+    pub fn mark_wanted(self) -> Result<(), Fault> {
+        self.write(INCOMING + IS_WANTED as u64, 1u32.as_bytes())
     }
 
     pub fn collect(self) -> Result<Outgoing, Fault> {

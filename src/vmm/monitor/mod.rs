@@ -5,16 +5,20 @@
 
 mod alarm;
 mod cpu_time;
+mod error;
 mod exchange;
 mod gateway;
+mod job;
+mod line;
 mod mailbox;
 pub(crate) mod maintenance;
 mod shared;
+pub(crate) mod tenant;
+pub(crate) mod tenants;
 mod vcpu;
 pub(crate) mod workers;
 mod zygotes;
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -22,14 +26,15 @@ use std::time::Duration;
 
 use hushfire_protocol::mailbox::{MAX_MESSAGE_SIZE, Operation};
 use hushfire_protocol::maintenance::Turn;
-use hushfire_sev::RunError;
 use vm_memory::VolatileSlice;
 
-use self::exchange::Exchange;
+pub use self::error::{Error, Fault};
+use self::exchange::{Exchange, Terms};
+pub use self::job::{Job, Progress};
 pub(crate) use self::shared::SharedMonitor;
 pub use self::vcpu::MonitorVcpu;
-use self::zygotes::{Image, Zygotes};
-use crate::input::FileError;
+pub(crate) use self::zygotes::Image;
+use self::zygotes::Zygotes;
 
 /// How long a request may take unless its sender says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,71 +42,11 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// hashes, and the largest message takes it seconds on an emulated processor.
 const GRACE: Duration = Duration::from_secs(30);
 
-/// Why a request has no reply.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The monitor declined, in these words. It serves further requests.
-    #[error("{0}")]
-    Refused(String),
-    /// The VM has stopped, during this request or an earlier one.
-    #[error("The microVM has stopped: {0}")]
-    Stopped(Arc<Fault>),
-    /// The request is beyond the mailbox's limit.
-    #[error("the request is larger than the limit of {MAX_MESSAGE_SIZE} bytes")]
-    TooLarge,
-    /// A zygote image cannot be used.
-    #[error(transparent)]
-    Zygote(#[from] FileError),
-    /// A second gateway was named.
-    #[error("the monitor has a gateway already")]
-    GatewayIsSet,
-    /// The request could not be given a deadline, and was not sent.
-    #[error("cannot set a timer for the deadline: {0}")]
-    Timer(io::Error),
-    /// The operator has paused the VM.
-    #[error("The microVM is paused: resume it with PATCH /vm.")]
-    Paused,
-    /// The monitor has handed over to another.
-    #[error("The microVM has migrated, and has not run this request: send it to the new one.")]
-    Moved,
-    /// The host could not do its part in a maintenance procedure.
-    #[error("{0}")]
-    Cancelled(io::Error),
-    /// A migration has failed past the point of no return.
-    #[error(
-        "this microVM has handed over and serves no more, but the other has not confirmed that it does: {0}"
-    )]
-    Unconfirmed(Box<Error>),
-    /// The operator's bounds on the workers are impossible.
-    #[error(
-        "the ceiling ({ceiling}) must be from 1 to the VM's {maximum} vCPUs, and at least the floor ({floor})"
-    )]
-    #[allow(missing_docs, reason = "the message says it")]
-    Bounds { floor: usize, ceiling: usize, maximum: usize },
-    /// So is the budget for maintenance.
-    #[error("`cpu_percent` must be from 1 to 200")]
-    Budget,
-}
-
 /// The host's part in a maintenance procedure.
 pub trait Attendant {
     /// Serves a turn, and gives the length of the answer that it has left in `room`, which starts
     /// with `data`. An error cancels the procedure. Pages to discard have been freed already.
     fn serve(&mut self, turn: Turn, data: VolatileSlice, room: VolatileSlice) -> io::Result<usize>;
-}
-
-/// Why the VM stopped.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    /// The guest ended it, or broke a rule of SEV-SNP, or KVM failed.
-    #[error(transparent)]
-    Vcpu(#[from] RunError),
-    /// The guest does not keep to the mailbox's protocol.
-    #[error("the monitor broke the mailbox's protocol: {0}")]
-    Protocol(&'static str),
-    /// The guest never answered.
-    #[error("the monitor had not answered {0:?} after the request's deadline")]
-    Unresponsive(Duration),
 }
 
 /// What a VM's vCPUs have in common.
@@ -118,8 +63,6 @@ pub struct MonitorVm<V = hushfire_sev::Vcpu> {
     has_booted: bool,
     tsc_khz: u64,
     shared: Arc<Shared>,
-    /// The image that the present request is to load.
-    loading: Option<Image>,
     grace: Duration,
     untidy: bool,
     stopped: Option<Arc<Fault>>,
@@ -149,13 +92,13 @@ impl<V: MonitorVcpu> MonitorVm<V> {
 
     fn dormant(vcpu: V, index: usize, shared: Arc<Shared>) -> Self {
         let tsc_khz = vcpu.tsc_khz().into();
-        let (has_booted, loading, untidy, stopped) = Default::default();
-        Self { vcpu, index, has_booted, tsc_khz, shared, loading, grace: GRACE, untidy, stopped }
+        let (has_booted, untidy, stopped) = Default::default();
+        Self { vcpu, index, has_booted, tsc_khz, shared, grace: GRACE, untidy, stopped }
     }
 
     fn wake(&mut self) -> Result<(), Error> {
         if !self.has_booted {
-            self.exchange(None, &[], DEFAULT_TIMEOUT, None)?;
+            self.complete(&mut Job::booting(DEFAULT_TIMEOUT), Terms::Whole)?;
             self.has_booted = true;
         }
         Ok(())
@@ -171,7 +114,7 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         timeout: Duration,
     ) -> Result<Vec<u8>, Error> {
         self.wake()?;
-        self.exchange(Some(operation), bytes, timeout, None)
+        self.complete(&mut Job::new(operation, bytes, timeout), Terms::Whole)
     }
 
     /// Runs a maintenance procedure. It has no deadline, but `attendant` can cancel it at any turn.
@@ -183,7 +126,20 @@ impl<V: MonitorVcpu> MonitorVm<V> {
     ) -> Result<Vec<u8>, Error> {
         self.wake()?;
         let request = [name.as_bytes(), &[0], argument].concat();
-        self.exchange(Some(Operation::Maintain), &request, Duration::MAX, Some(attendant))
+        let mut job = Job::new(Operation::Maintain, &request, Duration::MAX);
+        self.complete(&mut job, Terms::Attended(attendant))
+    }
+
+    /// Runs a job until it ends or has to wait, or until the vCPU `is_wanted` after a slice.
+    ///
+    /// A job that is suspended goes on with its next turn, on any of the VM's vCPUs.
+    pub fn take_turn(
+        &mut self,
+        job: &mut Job,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Progress, Error> {
+        self.wake()?;
+        self.exchange(job, Terms::Shared(is_wanted))
     }
 
     /// Has the monitor start the runtime in a zygote image, whose file then serves its blocks.
@@ -191,23 +147,12 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         self.load_image(Image::open(path)?, timeout)
     }
 
-    /// The same, for an image in a file that has no name.
-    pub(crate) fn load_uploaded_zygote(
-        &mut self,
-        file: &File,
-        timeout: Duration,
-    ) -> Result<(), Error> {
-        self.load_image(Image::adopt(file)?, timeout)
-    }
-
-    fn load_image(&mut self, image: Image, timeout: Duration) -> Result<(), Error> {
-        let index = self.loading.insert(image).index.clone();
-        let loaded = self.request(Operation::LoadZygote, &index, timeout);
-        // Until then the file is this vCPU's alone, so a bad copy displaces no good one.
-        if let Some(image) = self.loading.take().filter(|_| loaded.is_ok()) {
-            self.shared.zygotes.insert(image.into());
-        }
-        loaded.map(drop)
+    pub(crate) fn load_image(&mut self, image: Image, timeout: Duration) -> Result<(), Error> {
+        self.wake()?;
+        let index = image.index.clone();
+        let mut job = Job::new(Operation::LoadZygote, &index, timeout);
+        job.loading = Some(image);
+        self.complete(&mut job, Terms::Whole).map(drop)
     }
 
     /// Names the socket of the process that runs the monitor's errands.
@@ -228,24 +173,30 @@ impl<V: MonitorVcpu> MonitorVm<V> {
         &mut self.vcpu
     }
 
-    fn exchange(
-        &mut self,
-        operation: Option<Operation>,
-        request: &[u8],
-        timeout: Duration,
-        attendant: Option<&mut (dyn Attendant + '_)>,
-    ) -> Result<Vec<u8>, Error> {
+    /// Runs a job that keeps its vCPU.
+    fn complete(&mut self, job: &mut Job, terms: Terms) -> Result<Vec<u8>, Error> {
+        match self.exchange(job, terms)? {
+            Progress::Done(reply) => Ok(reply),
+            _ => unreachable!("only a job on shared terms is suspended"),
+        }
+    }
+
+    fn exchange(&mut self, job: &mut Job, terms: Terms) -> Result<Progress, Error> {
         if let Some(fault) = &self.stopped {
             return Err(Error::Stopped(Arc::clone(fault)));
         }
-        if request.len() > MAX_MESSAGE_SIZE {
+        if job.request.len() > MAX_MESSAGE_SIZE {
             return Err(Error::TooLarge);
         }
-        let exchange = Exchange::new(self, operation, request, timeout).map_err(Error::Timer)?;
-        match exchange.attended_by(attendant.map(|it| it as _)).finish() {
-            Ok(answer) => answer,
-            Err(fault) => Err(Error::Stopped(Arc::clone(self.stopped.insert(Arc::new(fault))))),
+        let progress = match Exchange::new(self, job, terms).map_err(Error::Timer)?.finish() {
+            Ok(progress) => progress?,
+            Err(fault) => return Err(Error::Stopped(self.stopped.insert(fault.into()).clone())),
+        };
+        // Until then the file is this job's alone, so a bad copy displaces no good one.
+        if let Some(image) = job.loading.take_if(|_| matches!(progress, Progress::Done(_))) {
+            self.shared.zygotes.insert(image.into());
         }
+        Ok(progress)
     }
 }
 

@@ -2,15 +2,19 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use hushfire_protocol::Digest;
 use hushfire_sev::Vcpu;
 
 use super::maintenance::{Maintenance, Procedure, Stream};
+use super::tenants::Tenants;
 use super::workers::Workers;
-use super::{Error, MonitorVm};
+use super::{Error, MonitorVm, Shared};
 use crate::ending::Ending;
 
 pub struct SharedMonitor {
     pub workers: Workers,
+    pub tenants: Tenants,
+    shared: Arc<Shared>,
     /// One procedure runs at a time.
     maintenance_vcpu: Mutex<MonitorVm>,
     maintenance: Arc<Maintenance>,
@@ -25,8 +29,15 @@ impl SharedMonitor {
         ending: Arc<Ending>,
     ) -> Result<Self, Error> {
         let mut vms = MonitorVm::boot_several(vcpus)?;
-        let maintenance_vcpu = vms.pop().expect("the launch plan adds one").into();
-        Ok(Self { workers: Workers::new(vms), maintenance_vcpu, maintenance, ending })
+        let last = vms.pop().expect("the launch plan adds one");
+        let (workers, tenants, shared) =
+            (Workers::new(vms), Tenants::default(), last.shared.clone());
+        Ok(Self { workers, tenants, shared, maintenance_vcpu: last.into(), maintenance, ending })
+    }
+
+    /// Whether a file serves the blocks of that zygote image.
+    pub(super) fn has_image(&self, digest: &Digest) -> bool {
+        self.shared.zygotes.get(digest).is_some()
     }
 
     /// As [`Workers::with`]. If the VM stops, so does the instance.
@@ -53,7 +64,7 @@ impl SharedMonitor {
     ) -> Result<Vec<u8>, Error> {
         let mut vm = self.maintenance_vcpu.lock().unwrap_or_else(PoisonError::into_inner);
         let mut procedure =
-            Procedure::new(&self.maintenance, &self.workers, vm.shared.clone(), stream);
+            Procedure::new(&self.maintenance, &self.workers, self.shared.clone(), stream);
         let result = vm.maintain(name, argument, &mut procedure);
         self.watch(procedure.finish(result))
     }

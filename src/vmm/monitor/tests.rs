@@ -11,7 +11,7 @@ use hushfire_protocol::mailbox::{
     CHUNK_SIZE, DEADLINE_VECTOR, DOORBELL, Incoming, Outgoing, Reason,
 };
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
-use hushfire_sev::Exit;
+use hushfire_sev::{Exit, RunError};
 use tempfile::NamedTempFile;
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, VolatileSlice};
 use zerocopy::{FromZeros, IntoBytes};
@@ -155,7 +155,7 @@ fn messages_of_any_size_cross_in_chunks() {
         let chunks = || (0..).step_by(CHUNK_SIZE).zip(message.chunks(CHUNK_SIZE).map(Vec::from));
         let first = message[..len.min(CHUNK_SIZE)].to_vec();
         vm.then(move |guest| {
-            let Incoming { operation, expired, len: whole, tsc_khz } = guest.incoming();
+            let Incoming { operation, expired, len: whole, tsc_khz, .. } = guest.incoming();
             assert_eq!((operation, expired), (Operation::Call as u32, 0));
             assert_eq!((whole, tsc_khz), (len as u64, TSC_KHZ.into()));
             assert!(guest.data(first.len()) == first);

@@ -10,8 +10,8 @@ use crate::Machine;
 use crate::function::Function;
 use crate::idle::Idle;
 use crate::refusal::Refusal;
-use crate::service::Vcpu;
 use crate::trustlet::{Stepped, Task};
+use crate::vcpu::Vcpu;
 use crate::verdict::Verdict;
 
 impl<M: Machine> Vcpu<M> {
@@ -69,7 +69,7 @@ impl<M: Machine> Vcpu<M> {
                 Err(ending) => Stepped::ended(ending),
             },
         };
-        let idle = survivor.map(|trustlet| self.monitor.awake.keep(function, trustlet));
+        let idle = survivor.map(|trustlet| self.awake().keep(function, trustlet));
         Ok((Verdict::new(result, log), idle))
     }
 
@@ -105,7 +105,8 @@ impl<M: Machine> Vcpu<M> {
     pub fn task<'a>(&self, call: &'a Call, target: &Target, kind: StepKind) -> Task<'a> {
         let deployment = &call.deployment.signed;
         let (memory_mib, reach) = (deployment.policy().limits.memory_mib, deployment.reach(target));
-        Task { unix_nanos: call.unix_nanos, memory_mib, reach, ..Task::bare(kind, self.tsc_khz) }
+        let (unix_nanos, has_neighbours) = (call.unix_nanos, deployment.policy().shared);
+        Task { unix_nanos, memory_mib, reach, has_neighbours, ..Task::bare(kind, self.tsc_khz) }
     }
 }
 

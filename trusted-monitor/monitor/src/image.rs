@@ -65,7 +65,7 @@ impl Image {
     pub fn page(&self, machine: &mut impl Machine, offset: u64) -> Result<&SharedPage, Abort> {
         let block = offset as usize / BLOCK_SIZE;
         if self.cached(offset).is_none() {
-            self.fetch(machine, block)?;
+            machine.for_all(|machine| self.fetch(machine, block))?;
         }
         self.cached(offset).ok_or(Abort::Block(block))
     }

@@ -1,7 +1,7 @@
 //! The trusted monitor: it forks trustlets from zygotes, runs sealed calls and signs their receipts.
 //!
 //! This library is all of its logic, in safe Rust over a [`Machine`]; the binary supplies the real
-//! one. To follow a call, read [`service`], then `call`, `function`, [`trustlet`] and [`memory`].
+//! one. To follow a call, read [`service`], then `vcpu`, `call`, `function`, [`trustlet`] and [`memory`].
 //! `maintenance` has the procedures that are not calls.
 #![no_std]
 #![forbid(unsafe_code)]
@@ -18,6 +18,7 @@ mod ghcb;
 mod idle;
 mod image;
 mod journal;
+pub mod ledger;
 mod machine;
 mod mailbox;
 mod maintenance;
@@ -28,7 +29,9 @@ mod refusal;
 pub mod service;
 mod stopwatch;
 mod templates;
+mod tenants;
 pub mod trustlet;
+mod vcpu;
 mod verdict;
 
 pub use machine::Machine;

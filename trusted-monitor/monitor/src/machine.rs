@@ -4,6 +4,7 @@ use hushfire_protocol::trust::{Phase, Profile};
 use rand_core::CryptoRng;
 
 use crate::Stopwatch;
+use crate::ledger::{Account, Payer};
 use crate::memory::{OutOfMemory, PageTables};
 use crate::service::Monitor;
 use crate::trustlet::Registers;
@@ -21,8 +22,37 @@ pub trait Machine: CryptoRng {
     /// Lets every vCPU with an index below `count` serve `monitor`, once the host runs it.
     fn prepare_vcpus(&self, count: usize, monitor: &'static Monitor) -> Result<(), OutOfMemory>;
 
-    /// Whether there is memory left for one more request.
+    /// Whether there is memory left for one more request, and the payer is within its quota.
     fn has_room(&self) -> bool;
+
+    /// Charges this request's allocations to `payer` from now on. Gives the one before.
+    fn set_payer(&mut self, payer: Payer) -> Payer;
+
+    /// Does `work`, whose allocations all tenants will have the use of.
+    fn for_all<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let payer = self.set_payer(Account::COMMON.into());
+        self.set_payer(Payer { is_for_all: true, ..payer });
+        let result = work(self);
+        self.set_payer(payer);
+        result
+    }
+
+    /// Opens an account with a quota in bytes, or changes an `open` one's, if there is room.
+    fn set_quota(open: Option<Account>, quota: usize) -> Option<Account>;
+
+    /// How many bytes an account has left.
+    fn room_in(account: Account) -> usize;
+
+    /// Closes an account. What is left in it becomes common.
+    fn close_account(account: Account);
+
+    /// Puts the present request aside, and has this vCPU serve others. Returns if the host resumes
+    /// the request, and `self` is then whichever vCPU it has chosen.
+    fn suspend(&mut self);
+
+    /// Goes on with the request that has this ticket, and so returns only if none has. Nothing on
+    /// the caller's stack is dropped.
+    fn resume(&mut self, ticket: u32);
 
     /// Rescinds about `most` bytes that are free, or fewer if they are scattered. Says how many it
     /// has, and whether there may be more. The heap takes them back when it needs them.

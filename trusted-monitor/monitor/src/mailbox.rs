@@ -37,22 +37,16 @@ pub enum Error {
     Memory(#[from] OutOfMemory),
 }
 
-/// A private copy of the host's request.
-pub struct Request {
-    /// What the host asks.
-    pub operation: Operation,
-    /// The message.
-    pub body: Vec<u8>,
-    /// The rate of the time-stamp counter.
-    pub tsc_khz: u64,
+/// Copies in the head of the request that the host left after the last reply.
+pub fn receive(machine: &mut impl Machine) -> Result<(Operation, Incoming), Error> {
+    let incoming @ Incoming { operation, tsc_khz, .. } = incoming(machine);
+    *machine.stopwatch() = Stopwatch::start(machine.ticks(), tsc_khz);
+    let known = Operation::try_read_from_bytes(operation.as_bytes());
+    Ok((known.or(Err(Error::Operation(operation)))?, incoming))
 }
 
-/// Copies in the request that the host left after the last reply.
-pub fn receive(machine: &mut impl Machine) -> Result<Request, Error> {
-    let Incoming { operation, len, tsc_khz, .. } = incoming(machine);
-    *machine.stopwatch() = Stopwatch::start(machine.ticks(), tsc_khz);
-    let operation = Operation::try_read_from_bytes(operation.as_bytes())
-        .map_err(|_| Error::Operation(operation))?;
+/// Copies in its message.
+pub fn receive_body(machine: &mut impl Machine, len: u64) -> Result<Vec<u8>, Error> {
     if len > MAX_MESSAGE_SIZE as u64 {
         return Err(Error::TooLong);
     }
@@ -63,7 +57,7 @@ pub fn receive(machine: &mut impl Machine) -> Result<Request, Error> {
         }
         machine.read_shared(MAILBOX_DATA, chunk);
     }
-    Ok(Request { operation, body, tsc_khz: tsc_khz.max(1) })
+    Ok(body)
 }
 
 /// Sends a reply, and returns when the host has left its next request.
@@ -80,6 +74,11 @@ pub fn refuse(machine: &mut impl Machine, reason: &str) {
     let reason = &reason[..reason.floor_char_boundary(CHUNK_SIZE)];
     machine.write_shared(MAILBOX_DATA, reason.as_bytes());
     ring(machine, Outgoing::new(Reason::Refusal, 0, reason.len() as u64));
+}
+
+/// As [`reply`], for a request that has been put aside.
+pub fn report_suspended(machine: &mut impl Machine, ticket: u32) {
+    ring(machine, Outgoing::new(Reason::Suspended, ticket.into(), 0));
 }
 
 /// Asks for part of a zygote image's file, which the host should leave at [`MAILBOX_DATA`].
@@ -143,6 +142,11 @@ pub fn expired(machine: &impl Machine) -> bool {
     incoming(machine).expired != 0
 }
 
+/// Whether the host says that it wants the vCPU for another request.
+pub fn is_wanted(machine: &impl Machine) -> bool {
+    incoming(machine).is_wanted != 0
+}
+
 fn incoming(machine: &impl Machine) -> Incoming {
     let mut incoming = Incoming::new_zeroed();
     machine.read_shared(INCOMING, incoming.as_mut_bytes());
@@ -153,6 +157,12 @@ fn incoming(machine: &impl Machine) -> Incoming {
 fn ask(machine: &mut impl Machine, header: Outgoing) {
     machine.lap(Phase::Memory);
     ring(machine, header);
+    // No lock that is waited for by spinning is held at either of these.
+    if matches!(header.reason, Reason::Wait | Reason::Errand)
+        && incoming(machine).operation == Operation::Suspend as u32
+    {
+        machine.suspend();
+    }
     machine.lap(Phase::Host).exits += 1;
 }
 

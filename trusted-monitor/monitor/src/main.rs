@@ -21,7 +21,7 @@ core::arch::global_asm!(
     "mov esp, {stack}",
     "call {main}",
     ".popsection",
-    stack = const hushfire_nucleus::MONITOR,
+    stack = const hushfire_nucleus::MONITOR - bare::RESERVED,
     main = sym main,
 );
 
@@ -31,7 +31,7 @@ extern "sysv64" fn main() -> ! {
     // The C-bit is measured, so the host cannot choose the realm without changing the digest.
     let realm = if c_bit == 1 << SIMULATED_C_BIT { Realm::Simulated } else { Realm::Real };
     match Monitor::attest(&mut machine, realm, &vmpck, libos) {
-        Ok(monitor) => monitor.serve(machine),
+        Ok(monitor) => bare::serve(machine, monitor),
         Err(stop) => bare::stop(stop),
     }
 }

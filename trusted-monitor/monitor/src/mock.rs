@@ -15,6 +15,7 @@ use sha2::{Digest as _, Sha256};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::image::Image;
+use crate::ledger::{Account, Payer};
 use crate::memory::{AddressSpace, OutOfMemory, PageTables};
 use crate::service::Monitor;
 use crate::trustlet::Registers;
@@ -85,6 +86,26 @@ impl Machine for Mock {
     fn has_room(&self) -> bool {
         true
     }
+
+    fn set_payer(&mut self, payer: Payer) -> Payer {
+        payer
+    }
+
+    fn set_quota(_: Option<Account>, _: usize) -> Option<Account> {
+        None
+    }
+
+    fn room_in(_: Account) -> usize {
+        usize::MAX
+    }
+
+    fn close_account(_: Account) {}
+
+    fn suspend(&mut self) {
+        unreachable!("the mock has one stack")
+    }
+
+    fn resume(&mut self, _: u32) {}
 
     fn give_back(&mut self, _: u64, _: impl FnMut(&mut Self, &[[u64; 2]])) -> (u64, bool) {
         (0, false)

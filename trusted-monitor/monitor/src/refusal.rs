@@ -6,6 +6,7 @@ use hushfire_protocol::layout::MAX_VCPUS;
 use hushfire_protocol::trust::TrustError;
 use hushfire_protocol::zygote::IndexError;
 
+use crate::ledger::MAX_TENANTS;
 use crate::mailbox;
 use crate::memory::OutOfMemory;
 
@@ -48,6 +49,17 @@ pub enum Refusal {
     NotAllowed(String, &'static str),
     #[error("the state that was sent is not well-formed")]
     State,
+    #[error("no such tenant is attached")]
+    NoTenant,
+    #[error("a tenant needs a key that is not zero, and a quota of at least 1 MiB")]
+    Attachment,
+    #[error(
+        "the quota is less than the tenant holds, or more than the VM has left, or the VM has its \
+         {MAX_TENANTS} tenants"
+    )]
+    Quota,
+    #[error("no suspended request has this ticket")]
+    Ticket,
     #[error("the monitor holds no deployment")]
     NoDeployment,
     #[error("a deployment was withdrawn meanwhile")]

@@ -47,8 +47,9 @@ fn the_same_code_never_has_the_same_digest() {
 
 #[test]
 fn another_provider_cannot_take_over_a_name() {
-    let (gate, monitor, impostor) = deployed();
-    let provider = Provider::new(Realm::Real);
+    let ((gate, monitor), impostor) = (boot(Realm::Real), Provider::sharing());
+    gate.deploy(&mut impostor.sealed_for(&monitor)).unwrap();
+    let provider = Provider::sharing();
     let (message, pending) = provider.call();
     assert_eq!(echo(&gate, &message, Status::Succeeded), Err(TrustError::UnknownDeployment));
 
@@ -105,12 +106,17 @@ fn a_policy_has_to_be_consistent_and_small() {
 }
 
 #[test]
-fn a_monitor_holds_a_bounded_number_of_deployments() {
-    let (gate, monitor, first) = deployed();
-    let deploy = |provider: &Provider| gate.deploy(&mut provider.sealed_for(&monitor)).map(drop);
-    (1..MAX_DEPLOYMENTS).for_each(|_| deploy(&Provider::new(Realm::Real)).unwrap());
-    assert!(matches!(deploy(&Provider::new(Realm::Real)), Err(TrustError::Full(..))));
-    assert_eq!(deploy(&first), Ok(()));
+fn a_monitor_holds_a_bounded_number_of_each_providers_deployments() {
+    let ((gate, monitor), provider) = (boot(Realm::Real), Provider::sharing());
+    let deploy = |version: usize| {
+        let deployment = provider.amended(|policy| policy.version = version as u64);
+        let sealed = deployment.seal(&provider.function_key, &monitor, &mut rng());
+        gate.deploy(&mut sealed.unwrap()).map(drop)
+    };
+    (0..MAX_DEPLOYMENTS).for_each(|version| deploy(version).unwrap());
+    assert!(matches!(deploy(MAX_DEPLOYMENTS), Err(TrustError::Full(..))));
+    assert_eq!(deploy(0), Ok(()));
+    assert!(gate.deploy(&mut Provider::sharing().sealed_for(&monitor)).is_ok());
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod chains;
 mod deployments;
 mod migration;
 mod sessions;
+mod tenants;
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -64,11 +65,24 @@ impl Provider {
             chains: Vec::new(),
             limits: Limits::default(),
             persistent: true,
+            shared: false,
             upkeep: Upkeep::new(key.log_key()),
             releases: vec![release_digest(b"verifier", b"monitor")],
             tcb_floor: TcbFloor::default(),
         };
         Self { deployment: policy.sign(&key).unwrap(), key, function_key, function }
+    }
+
+    /// The same provider's deployment, with a change.
+    fn amended(&self, change: impl FnOnce(&mut Deployment)) -> SignedDeployment {
+        let mut policy = self.deployment.policy().clone();
+        change(&mut policy);
+        policy.sign(&self.key).unwrap()
+    }
+
+    fn sharing() -> Self {
+        let provider = Self::new(Realm::Real);
+        Self { deployment: provider.amended(|policy| policy.shared = true), ..provider }
     }
 
     fn sealed_for(&self, monitor: &Monitor) -> Vec<u8> {

@@ -2,6 +2,7 @@
 
 use core::slice;
 
+use hushfire_monitor::ledger::Account;
 use hushfire_monitor::memory::Frontier;
 use hushfire_protocol::guest_message::VMPCK0_OFFSET;
 use hushfire_protocol::layout::{self, HOLE, LARGE_PAGE};
@@ -9,7 +10,7 @@ use hushfire_protocol::manifest::Manifest;
 use hushfire_protocol::stop::Stop;
 
 use super::machine::Bare;
-use super::{heap, identity, nucleus};
+use super::{heap, identity, nucleus, stack};
 
 /// Offsets in the zero page (Linux's x86 boot protocol).
 const E820_COUNT: u64 = 0x1e8;
@@ -79,6 +80,7 @@ pub unsafe fn boot() -> Booted {
         let image_end_address = libos.as_ptr_range().end as u64;
         let root = identity::build(tables, c_bit, image_end_address, &frontier);
         nucleus::switch_to(root);
+        stack::set_payer(Account::COMMON.into());
         heap::start(frontier);
         root
     };

@@ -10,18 +10,22 @@ use hushfire_nucleus::{EXCHANGE, MONITOR, MONITOR_STACK, ROOT_INDEX, TABLES};
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::{self, GIB, HOLE, LARGE_PAGE, pte};
 
+use super::stack::STACK_ROOT_INDEX;
+use super::vcpus;
+
 const PAGE: u64 = PAGE_SIZE as u64;
 const ENTRIES: usize = 512;
-/// The tables lie in this order: the root, a PDPT, tables of small pages for everything below
-/// [`SMALL_PAGES_END`], and a directory for each gibibyte.
+/// The tables lie in this order: the root, a PDPT, three for the stack, tables of small pages for
+/// everything below [`SMALL_PAGES_END`], and a directory for each gibibyte.
 const PDPT: usize = 1;
-const SMALL_TABLES: usize = 2;
+const STACK_TABLES: usize = 2;
+const SMALL_TABLES: usize = STACK_TABLES + 3;
 const DIRECTORIES: usize = SMALL_TABLES + (SMALL_PAGES_END / LARGE_PAGE) as usize;
 const SMALL_PAGES_END: u64 = (MONITOR + 1).next_multiple_of(LARGE_PAGE);
 
 const CODE: u64 = pte::PRESENT | pte::USER | pte::ACCESSED | pte::DIRTY;
 const CONSTANTS: u64 = CODE | pte::NO_EXECUTE;
-const DATA: u64 = CONSTANTS | pte::WRITABLE;
+pub const DATA: u64 = CONSTANTS | pte::WRITABLE;
 
 unsafe extern "C" {
     static text_end: [u8; 0];
@@ -56,6 +60,9 @@ pub unsafe fn build(memory: Range<u64>, c_bit: u64, image_end: u64, heap: &Front
     let table = |number: usize| (memory.start + number as u64 * PAGE) | c_bit | pte::TABLE;
     entries[0] = first_entry(memory.start | c_bit);
     entries[ROOT_INDEX] = nucleus_entry(c_bit);
+    // SAFETY: these three pages of `entries` are aligned, and are used for nothing else.
+    let stack_tables = unsafe { &mut *entries[STACK_TABLES * ENTRIES..].as_mut_ptr().cast() };
+    entries[STACK_ROOT_INDEX] = vcpus::map_stack(stack_tables, MONITOR_STACK, c_bit);
     for number in DIRECTORIES..len / ENTRIES {
         entries[PDPT * ENTRIES + number - DIRECTORIES] = table(number);
     }

@@ -5,6 +5,7 @@ use core::arch::asm;
 use core::arch::x86_64::{_rdrand64_step, _rdtsc};
 use core::convert::Infallible;
 
+use hushfire_monitor::ledger::{Account, Payer};
 use hushfire_monitor::memory::{OutOfMemory, PageTables};
 use hushfire_monitor::service::Monitor;
 use hushfire_monitor::trustlet::Registers;
@@ -15,7 +16,7 @@ use hushfire_protocol::stop::Stop;
 use rand_core::{TryCryptoRng, TryRng};
 
 use super::heap::{self, Loan};
-use super::{nucleus, switch, tlb, vcpus};
+use super::{nucleus, stack, switch, tlb, vcpus};
 
 /// RDRAND may fail for a moment. One that fails this often is broken.
 const RDRAND_TRIES: usize = 1000;
@@ -61,6 +62,32 @@ impl Machine for Bare {
 
     fn has_room(&self) -> bool {
         heap::has_room()
+    }
+
+    fn set_payer(&mut self, payer: Payer) -> Payer {
+        let before = stack::payer();
+        stack::set_payer(payer);
+        before
+    }
+
+    fn set_quota(open: Option<Account>, quota: usize) -> Option<Account> {
+        heap::with_ledger(|ledger, capacity| ledger.set_quota(open, quota, capacity))
+    }
+
+    fn room_in(account: Account) -> usize {
+        heap::with_ledger(|ledger, _| ledger.room(account).unwrap_or(0))
+    }
+
+    fn close_account(account: Account) {
+        heap::with_ledger(|ledger, _| ledger.close(account));
+    }
+
+    fn suspend(&mut self) {
+        stack::suspend(self);
+    }
+
+    fn resume(&mut self, ticket: u32) {
+        stack::resume(self, ticket);
     }
 
     fn give_back(
@@ -126,7 +153,7 @@ impl Machine for Bare {
 ///
 /// # Safety
 /// Both ranges must be mapped, and apart.
-unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
+pub(super) unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller vouches for the ranges.
     unsafe {
         asm!(

@@ -7,9 +7,11 @@ mod identity;
 mod machine;
 mod nucleus;
 mod slabs;
+mod stack;
 mod switch;
 mod tlb;
 mod vcpus;
 
 pub use boot::{Booted, boot};
 pub use nucleus::stop;
+pub use stack::{RESERVED, serve};

@@ -5,6 +5,7 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::{iter, mem};
 
+use hushfire_monitor::ledger::Account;
 use hushfire_protocol::PAGE_SIZE;
 
 use super::nucleus;
@@ -24,6 +25,8 @@ struct Header {
     absent: u64,
     /// The next slab with a free item, if this one has one.
     next: *mut Header,
+    /// Whose the item at each page is.
+    owners: [Account; SLAB_PAGES],
 }
 
 impl Header {
@@ -85,8 +88,9 @@ impl Slabs {
     /// `slab` must have the layout [`SLAB`], and be ours until [`Slabs::trim`] gives it back.
     pub unsafe fn add(&mut self, slab: NonNull<u8>) {
         let header = header_of(slab.as_ptr());
+        let (free, owners) = (self.all_free(), [Account::COMMON; _]);
         // SAFETY: the header lies within the slab, and is aligned to a page.
-        unsafe { header.write(Header { free: self.all_free(), absent: 0, next: self.open }) };
+        unsafe { header.write(Header { free, absent: 0, next: self.open, owners }) };
         self.open = header;
     }
 
@@ -170,6 +174,12 @@ impl Slabs {
             }
         }
     }
+}
+
+/// Where the owner of an item is kept.
+pub fn owner_of(item: *mut u8) -> *mut Account {
+    let owners = header_of(item).wrapping_byte_add(mem::offset_of!(Header, owners));
+    owners.cast::<Account>().wrapping_add(item.addr() % SLAB_ALIGN / PAGE_SIZE)
 }
 
 fn slab_of(inside: *mut u8) -> *mut u8 {

@@ -8,23 +8,18 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use hushfire_monitor::memory::OutOfMemory;
 use hushfire_monitor::service::Monitor;
-use hushfire_nucleus::{
-    EXCHANGE, Exchange, Frame, MONITOR, MONITOR_STACK, ROOT_INDEX, TABLES, VCPU_ROOTS,
-};
+use hushfire_nucleus::{EXCHANGE, Exchange, Frame, ROOT_INDEX, TABLES, VCPU_ROOTS};
 use hushfire_protocol::PAGE_SIZE;
-use hushfire_protocol::layout::{GIB, LARGE_PAGE, MAX_VCPUS, MONITOR_LOAD_ADDRESS, pte};
+use hushfire_protocol::layout::{MAX_VCPUS, MONITOR_LOAD_ADDRESS, pte};
 use spin::Mutex;
 use zerocopy::FromZeros;
 
 use super::machine::Bare;
+use super::stack::{self, STACK_ROOT_INDEX};
 use super::{heap, identity};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 const ENTRIES: usize = 512;
-const STACK_SIZE: u64 = MONITOR - MONITOR_STACK;
-const STACK_ROOT_INDEX: usize = ROOT_INDEX - 1;
-/// The last large page that the stack's root entry maps.
-const STACK: u64 = (ENTRIES as u64 * GIB + LARGE_PAGE).wrapping_neg();
 /// Only the bit that is always set, so interrupts are off.
 const RFLAGS: u64 = 2;
 
@@ -32,7 +27,7 @@ const _: () = assert!(EXCHANGE + PAGE == TABLES && VCPU_ROOTS + 8 * MAX_VCPUS as
 
 #[derive(FromZeros)]
 #[repr(C, align(4096))]
-struct Table([u64; ENTRIES]);
+pub struct Table([u64; ENTRIES]);
 
 #[derive(FromZeros)]
 #[repr(C)]
@@ -41,7 +36,7 @@ struct Memory {
     nucleus_tables: [Table; 3],
     stack_tables: [Table; 3],
     exchange: Table,
-    stack: [u8; STACK_SIZE as usize],
+    stack: [u8; stack::SIZE as usize],
 }
 
 /// For each index: whether it is prepared, and what its vCPU has yet to pick up.
@@ -73,10 +68,9 @@ fn fill(memory: &mut Memory, index: usize, from: &Bare) -> Bare {
     let idt = (MONITOR_LOAD_ADDRESS + PAGE) | constant | pte::NO_EXECUTE;
     let nucleus = [MONITOR_LOAD_ADDRESS | constant, idt, exchange_address | data];
     let nucleus_entry = corner(&mut memory.nucleus_tables, nucleus, c_bit) & !pte::USER;
-    let stack = address(&memory.stack);
-    let stack = (stack..stack + STACK_SIZE).step_by(PAGE_SIZE).map(|it| it | data | pte::USER);
     memory.root.0[0] = identity::first_entry(from.identity_root);
-    memory.root.0[STACK_ROOT_INDEX] = corner(&mut memory.stack_tables, stack, c_bit);
+    memory.root.0[STACK_ROOT_INDEX] =
+        map_stack(&mut memory.stack_tables, address(&memory.stack), c_bit);
     memory.root.0[ROOT_INDEX] = nucleus_entry;
 
     let exchange = (&raw mut memory.exchange).cast::<Exchange>();
@@ -88,10 +82,16 @@ fn fill(memory: &mut Memory, index: usize, from: &Bare) -> Bare {
         exchange.add(1).cast::<u8>().copy_from_nonoverlapping(descriptors, len);
         // As after a `call`, the stack is eight bytes off its alignment.
         let start = work as *const () as u64;
-        (*exchange).to_monitor = Frame::new(start, RFLAGS, STACK + STACK_SIZE - 8);
+        (*exchange).to_monitor = Frame::new(start, RFLAGS, stack::TOP - 8);
         (*exchange).monitor_root = address(&memory.root) | c_bit;
     }
     Bare { index, exchange: exchange.expose_provenance(), nucleus_entry, ..*from }
+}
+
+/// Maps the stack that lies at `start`, and returns its root entry.
+pub fn map_stack(tables: &mut [Table; 3], start: u64, c_bit: u64) -> u64 {
+    let pages = (start..start + stack::SIZE).step_by(PAGE_SIZE);
+    corner(tables, pages.map(|page| page | identity::DATA | c_bit), c_bit)
 }
 
 /// Maps `pages` from the last large page of a root entry on, and returns that entry.
@@ -111,5 +111,5 @@ fn address<T>(value: &T) -> u64 {
 extern "sysv64" fn work(index: usize) -> ! {
     let prepared = SLOTS.lock()[index].as_mut().and_then(Option::take);
     let (machine, monitor) = prepared.expect("a vCPU starts once, after it is prepared");
-    monitor.serve(machine)
+    monitor.serve(machine, None)
 }

@@ -1,16 +1,17 @@
 //! Gives a batch of each deployment's [log](hushfire_protocol::trust::log). The argument is a
-//! challenge, which the batches repeat.
+//! challenge, which the batches repeat. A tenant gets only its own.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use hushfire_protocol::trust::SignedDeployment;
 use hushfire_protocol::trust::log::{MAX_CHALLENGE_SIZE, Standing};
 
 use crate::Machine;
 use crate::journal::Journal;
 use crate::memory::OutOfMemory;
 use crate::refusal::Refusal;
-use crate::service::Vcpu;
+use crate::vcpu::Vcpu;
 
 /// Once a reply has this many bytes, the other journals wait for the next.
 const ENOUGH: usize = 128 << 20;
@@ -20,8 +21,12 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>, challenge: &[u8]) -> Result<Vec<u8>, R
         return Err(Refusal::Argument("a challenge of at most 256 bytes"));
     }
     let (monitor, machine) = (vcpu.monitor, &mut vcpu.machine);
+    let is_asked = |it: &SignedDeployment| {
+        vcpu.tenant.as_ref().is_none_or(|tenant| tenant.key == it.policy().provider_key)
+    };
     // Even a deployment that has had no call has a status.
-    let held = monitor.gate.deployments();
+    let mut held = monitor.gate.deployments();
+    held.retain(|it| is_asked(&it.signed));
     let current: Vec<_> = held.iter().filter_map(|it| monitor.journals.of(&it.signed)).collect();
     let is_due = |journal: &&Arc<Journal>| {
         !challenge.is_empty()
@@ -30,7 +35,9 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>, challenge: &[u8]) -> Result<Vec<u8>, R
     };
 
     let (mut batches, mut failure) = (Vec::new(), None);
-    for journal in monitor.journals.all().iter().filter(is_due) {
+    for journal in
+        monitor.journals.all().iter().filter(|it| is_asked(&it.deployment)).filter(is_due)
+    {
         if batches.len() > ENOUGH {
             break;
         }

@@ -13,7 +13,8 @@ use hushfire_protocol::trust::grant::{Application, Grant, Purpose};
 use hushfire_protocol::trust::{Claim, Held, SignedDeployment};
 
 use crate::refusal::Refusal;
-use crate::service::{Monitor, Vcpu};
+use crate::service::Monitor;
+use crate::vcpu::Vcpu;
 use crate::{Machine, mailbox};
 
 macro_rules! procedures {

@@ -7,7 +7,8 @@ use hushfire_protocol::maintenance::{RECLAIM, Turn};
 use zerocopy::IntoBytes;
 
 use crate::refusal::Refusal;
-use crate::service::{Monitor, Vcpu};
+use crate::service::Monitor;
+use crate::vcpu::Vcpu;
 use crate::{Machine, mailbox};
 
 /// Calls cannot have what is on its way to the host, so it goes a little at a time.
@@ -19,7 +20,7 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>, argument: &[u8]) -> Result<Vec<u8>, Re
         digits => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()),
     };
     let most = u64::from(most.ok_or(Refusal::Argument("empty, or a number of MiB"))?) << 20;
-    drop_idle_trustlets(vcpu.monitor);
+    drop_idle_trustlets(vcpu.monitor, &mut vcpu.machine);
 
     // Calls go on freeing memory meanwhile, and must not keep this from ending.
     let (most, mut reclaimed, mut has_more) = (most.min(vcpu.machine.memory_size()), 0, true);
@@ -35,10 +36,13 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>, argument: &[u8]) -> Result<Vec<u8>, Re
     Ok(format!(r#"{{"reclaimed_bytes":{reclaimed}}}"#).into())
 }
 
-fn drop_idle_trustlets(monitor: &Monitor) {
+fn drop_idle_trustlets(monitor: &Monitor, machine: &mut impl Machine) {
     for held in monitor.gate.deployments().iter().filter(|it| it.signed.policy().allows(RECLAIM)) {
-        let hash = held.signed.hash();
-        monitor.awake.park_where(|function| function.target.deployment == *hash);
-        monitor.functions_of(hash).iter().for_each(|function| function.shed());
+        monitor.shed(held.signed.hash(), &monitor.awake);
+        if let Some(tenant) = monitor.tenants.get(&held.signed.policy().provider_key) {
+            let payer = machine.set_payer(tenant.account.into());
+            monitor.shed(held.signed.hash(), &tenant.awake);
+            machine.set_payer(payer);
+        }
     }
 }

@@ -13,8 +13,9 @@ use super::{all_allowing, ask_broker};
 use crate::frames::{Reader, Writer};
 use crate::function::Function;
 use crate::refusal::Refusal;
-use crate::service::{Monitor, Vcpu};
+use crate::service::Monitor;
 use crate::templates::{Received, Sent};
+use crate::vcpu::Vcpu;
 use crate::{Machine, mailbox};
 
 pub fn run(vcpu: &mut Vcpu<impl Machine>, argument: &[u8]) -> Result<Vec<u8>, Refusal> {

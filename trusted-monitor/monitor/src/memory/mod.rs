@@ -31,7 +31,7 @@ pub use tables::PageTables;
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the VM is out of memory")]
+#[error("the VM is out of memory, or a tenant has used up its quota")]
 pub struct OutOfMemory;
 
 /// An empty vector with room for `len` items.

@@ -53,13 +53,24 @@ pub struct Task<'a> {
     pub memory_mib: Option<u32>,
     /// What it may reach.
     pub reach: &'a Reach,
+    /// Whether other providers' trustlets may be beside it.
+    pub has_neighbours: bool,
 }
 
 impl Task<'_> {
     /// A step with no input, no time, no limit and no reach.
     pub fn bare(kind: StepKind, tsc_khz: u64) -> Self {
-        let (memory_mib, reach) = (None, Reach::NOTHING);
-        Self { kind, input: &[], objects: &[], unix_nanos: 0, tsc_khz, memory_mib, reach }
+        let (unix_nanos, memory_mib, reach, has_neighbours) = (0, None, Reach::NOTHING, false);
+        Self {
+            kind,
+            input: &[],
+            objects: &[],
+            unix_nanos,
+            tsc_khz,
+            memory_mib,
+            reach,
+            has_neighbours,
+        }
     }
 
     /// Whether every later call starts from what it leaves.
@@ -140,7 +151,16 @@ impl Trustlet {
 
     fn hand_over(&mut self, machine: &mut impl Machine, task: &Task) -> Result<(), Ending> {
         let Task { kind, input, objects, unix_nanos, tsc_khz, .. } = *task;
-        let pid = *self.pid.get_or_insert_with(|| new_pid(self.ancestors));
+        static TAKEN: AtomicU64 = AtomicU64::new(1);
+        // A count would tell a tenant how many calls the others have had.
+        let number = || {
+            if task.has_neighbours {
+                machine.next_u64()
+            } else {
+                TAKEN.fetch_add(1, Ordering::Relaxed)
+            }
+        };
+        let pid = *self.pid.get_or_insert_with(|| new_pid(self.ancestors, number));
         let mut step = Step { kind, pid, unix_nanos, tsc_khz, seed: [0; 32], input_len: 0 };
         machine.fill_bytes(&mut step.seed);
         for part in input {
@@ -180,12 +200,11 @@ impl Trustlet {
 }
 
 /// Libraries such as OpenSSL notice a fork by a change of its process identifier.
-fn new_pid(ancestors: [Option<u64>; 2]) -> u64 {
+fn new_pid(ancestors: [Option<u64>; 2], mut number: impl FnMut() -> u64) -> u64 {
     /// Leaves room above for thread identifiers, within a C `int`.
     const COUNT: u64 = 1 << 30;
-    static TAKEN: AtomicU64 = AtomicU64::new(1);
     loop {
-        let pid = TAKEN.fetch_add(1, Ordering::Relaxed) % COUNT + 2;
+        let pid = number() % COUNT + 2;
         if !ancestors.contains(&Some(pid)) {
             return pid;
         }

@@ -45,8 +45,12 @@ impl Trustlet {
                 let saved = &mut self.registers;
                 let answer = cpuid::answer(saved.rax as u32, saved.rcx as u32, machine.has_sha());
                 [saved.rax, saved.rbx, saved.rcx, saved.rdx] = answer.map(u64::from);
-            } else if !mailbox::expired(machine) {
+            } else if !mailbox::expired(machine) && !mailbox::is_wanted(machine) {
                 return Err(Abort::Unconfirmed(UserAddress(self.registers.rip)).into());
+            }
+            // If the trap was an exception after all, its instruction is tried again, and raises it again.
+            if mailbox::is_wanted(machine) {
+                mailbox::wait(machine, 0);
             }
             if mailbox::expired(machine) {
                 return Err(Abort::Deadline.into());

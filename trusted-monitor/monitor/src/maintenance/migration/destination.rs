@@ -18,9 +18,9 @@ use crate::idle::{Idle, State};
 use crate::maintenance::ask_broker;
 use crate::memory;
 use crate::refusal::Refusal;
-use crate::service::Vcpu;
 use crate::templates::Received;
 use crate::trustlet::Parked;
+use crate::vcpu::Vcpu;
 
 type States = BTreeMap<SessionId, (Arc<Function>, State)>;
 
@@ -49,6 +49,7 @@ pub fn run(vcpu: &mut Vcpu<impl Machine>) -> Result<(), Refusal> {
                     &held.signed,
                     Purpose::Meet(peer.clone().into()),
                 )?;
+                gate.admit(&held.signed)?;
                 deployments.push(held);
             }
             Record::Zygote => templates.zygote(&mut input)?,

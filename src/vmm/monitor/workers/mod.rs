@@ -3,14 +3,20 @@
 //! A parked worker has no thread and costs nothing. So the count follows the queue with no delay,
 //! and there is nothing to sample. One that has never been needed has not even booted.
 
+mod turns;
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::Thread;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::cpu_time::Meter;
+use super::line::Line;
 use super::{Error, MonitorVm};
 use crate::metrics::Counter;
 
@@ -47,11 +53,14 @@ pub struct Workers {
     vacancy: Condvar,
     /// The last request that a hold waits for has ended.
     drained: Condvar,
+    is_wanted: AtomicBool,
+    usher: OnceLock<Thread>,
 }
 
 struct Pool {
     idle: BTreeMap<usize, MonitorVm>,
     counts: Counts,
+    line: Line,
     /// How many of the busy ones may change what a migration has to move.
     changing: usize,
     /// By the operator.
@@ -66,10 +75,12 @@ impl Workers {
     pub fn new(vms: Vec<MonitorVm>) -> Self {
         let (maximum, idle) = (vms.len(), vms.into_iter().enumerate().collect());
         let counts = Counts { maximum, floor: 1, ceiling: maximum, booted: 1, busy: 0, queued: 0 };
-        let (changing, is_paused, is_held, has_moved) = Default::default();
-        let pool = Pool { idle, counts, changing, is_paused, is_held, has_moved };
-        pool.publish();
-        Self { pool: pool.into(), vacancy: Condvar::new(), drained: Condvar::new() }
+        let (line, changing, is_paused, is_held, has_moved) = Default::default();
+        let pool = Pool { idle, counts, line, changing, is_paused, is_held, has_moved }.into();
+        let (vacancy, drained, is_wanted, usher) = Default::default();
+        let workers = Self { pool, vacancy, drained, is_wanted, usher };
+        workers.publish(&workers.lock());
+        workers
     }
 
     /// Waits for a worker and uses it. A migration does not wait for work that `is_stateless`.
@@ -81,16 +92,14 @@ impl Workers {
         let mut pool = self.lock();
         while pool.must_wait() {
             pool.counts.queued += 1;
-            pool.publish();
+            self.publish(&pool);
             pool = self.vacancy.wait(pool).unwrap_or_else(PoisonError::into_inner);
             pool.counts.queued -= 1;
         }
-        pool.publish();
+        self.publish(&pool);
         pool.check_serving()?;
-        let last = pool.idle.remove(&LAST_USED.get());
-        let vm = last.or_else(|| Some(pool.idle.pop_first()?.1));
-        let result =
-            self.lend(pool, vm.expect("fewer than the ceiling are busy"), is_stateless, work);
+        let vm = pool.take_idle();
+        let result = self.lend(pool, vm, is_stateless, work);
         // Then the monitor has retired just as the request reached it.
         if let Err(Error::Refused(_)) = &result
             && is_stateless
@@ -109,7 +118,7 @@ impl Workers {
     pub fn tidy_if_idle(&self) -> Result<(), Error> {
         let mut pool = self.lock();
         let is_untidy = pool.idle.get(&LAST_USED.get()).is_some_and(|vm| vm.untidy);
-        let is_idle = pool.counts.queued == 0 && !pool.must_wait() && pool.check_serving().is_ok();
+        let is_idle = !self.is_wanted() && !pool.must_wait() && pool.check_serving().is_ok();
         match (is_untidy && is_idle).then(|| pool.idle.remove(&LAST_USED.get())).flatten() {
             Some(vm) => self.lend(pool, vm, true, MonitorVm::tidy),
             None => Ok(()),
@@ -126,7 +135,7 @@ impl Workers {
         let (changing, had_booted) = (usize::from(!is_stateless), vm.has_booted);
         pool.changing += changing;
         pool.counts.busy += 1;
-        pool.publish();
+        self.publish(&pool);
         drop(pool);
 
         LAST_USED.set(vm.index);
@@ -140,17 +149,18 @@ impl Workers {
         pool.counts.busy -= 1;
         pool.counts.booted += usize::from(vm.has_booted && !had_booted);
         pool.idle.insert(vm.index, vm);
-        pool.publish();
-        if pool.is_held {
+        let (is_held, is_queued_for) = (pool.is_held, pool.counts.queued > 0);
+        self.call_tenants(pool);
+        if is_held {
             self.drained.notify_one();
-        } else if pool.counts.queued > 0 {
+        } else if is_queued_for {
             self.vacancy.notify_one();
         }
         result
     }
 
     pub fn counts(&self) -> Counts {
-        self.lock().counts
+        self.lock().counts()
     }
 
     /// Workers above a lowered ceiling finish their calls.
@@ -205,9 +215,23 @@ impl Workers {
     fn change<T>(&self, change: impl FnOnce(&mut Pool) -> T) -> T {
         let mut pool = self.lock();
         let result = change(&mut pool);
-        pool.publish();
+        self.call_tenants(pool);
         self.vacancy.notify_all();
         result
+    }
+
+    fn publish(&self, pool: &Pool) {
+        let Counts { floor, ceiling, booted, busy, queued, .. } = pool.counts();
+        self.is_wanted.store(queued > 0, Relaxed);
+        for (level, value) in [
+            (Counter::WorkerFloor, floor),
+            (Counter::WorkerCeiling, ceiling),
+            (Counter::BootedWorkers, booted),
+            (Counter::BusyWorkers, busy),
+            (Counter::QueuedRequests, queued),
+        ] {
+            level.set(value as u64);
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Pool> {
@@ -228,16 +252,13 @@ impl Pool {
         }
     }
 
-    fn publish(&self) {
-        let Counts { floor, ceiling, booted, busy, queued, .. } = self.counts;
-        for (level, value) in [
-            (Counter::WorkerFloor, floor),
-            (Counter::WorkerCeiling, ceiling),
-            (Counter::BootedWorkers, booted),
-            (Counter::BusyWorkers, busy),
-            (Counter::QueuedRequests, queued),
-        ] {
-            level.set(value as u64);
-        }
+    fn take_idle(&mut self) -> MonitorVm {
+        let last = self.idle.remove(&LAST_USED.get());
+        last.or_else(|| Some(self.idle.pop_first()?.1)).expect("fewer than the ceiling are busy")
+    }
+
+    /// With the tenants among those that are queued.
+    fn counts(&self) -> Counts {
+        Counts { queued: self.counts.queued + self.line.waiting(), ..self.counts }
     }
 }

@@ -1,28 +1,34 @@
 //! The heap: all of the VM's free RAM, validated as it is needed.
 //!
 //! Rust has no way to survive the failure of a small allocation, so a reserve is kept for those.
-//! Pages and large buffers, which their users are ready to be refused, may not touch it.
+//! Pages and large buffers, which their users are ready to be refused, may not touch it. Nor may
+//! they pass a quota, for which each allocation is kept with the name of its account.
 
-use alloc::vec::Vec;
+mod loans;
+
 use core::alloc::{GlobalAlloc, Layout};
-use core::ops::Range;
 use core::ptr::{self, NonNull};
 
+use hushfire_monitor::ledger::{Account, Ledger};
 use hushfire_monitor::memory::{Frontier, OutOfMemory};
 use spin::Mutex;
 use talc::DefaultBinning;
 use talc::base::Talc;
 use talc::source::Manual;
 
-use super::balloon::{Balloon, Piece};
-use super::nucleus;
-use super::slabs::{self, Items, Slabs};
+pub use self::loans::{Loan, borrow, settle};
+use super::balloon::Balloon;
+use super::slabs::{self, Slabs};
+use super::{nucleus, stack};
 
 const RESERVE: usize = 8 << 20;
 /// How much the reserve grows by for each further vCPU, since all may draw on it at once.
 const RESERVE_PER_VCPU: usize = 4 << 20;
 /// Allocations from this size up are refused before they reach the reserve.
 const LARGE: usize = 1 << 20;
+/// From this size up they are refused before they pass a quota. A tenant can bring that about at
+/// will, so it is well above any allocation that cannot fail. Smaller ones overdraw the account.
+const HUGE: usize = 4 * LARGE;
 /// An upper bound on what the allocator adds to an allocation.
 const OVERHEAD: usize = 32;
 /// The least free RAM that the monitor starts with.
@@ -39,6 +45,9 @@ struct Heap {
     /// How many bytes are not allocated, at the least. The frontier's and the balloon's count.
     free: usize,
     reserve: usize,
+    /// All of its bytes.
+    size: usize,
+    ledger: Ledger,
 }
 
 impl Heap {
@@ -47,10 +56,42 @@ impl Heap {
     }
 
     fn allocate(&mut self, layout: Layout) -> Option<NonNull<u8>> {
-        let Some(slabs) = self.slabs_for(layout) else {
-            return self.take(layout, if layout.size() < LARGE { 0 } else { self.reserve });
+        let is_item = self.slabs_for(layout).is_some();
+        let reserve = if layout.size() < LARGE { 0 } else { self.reserve };
+        let account =
+            self.ledger.charge(stack::payer(), cost(layout), is_item || layout.size() >= HUGE)?;
+        let memory = match is_item {
+            true => self.take_item(layout),
+            false => with_owner(layout).and_then(|it| self.take(it, reserve)),
         };
-        if let Some(item) = slabs.allocate() {
+        match memory {
+            // SAFETY: the place is in the slab's header, or is what `with_owner` has added.
+            Some(new) => unsafe {
+                owner_of(new.as_ptr(), layout, is_item).write_unaligned(account)
+            },
+            None => self.ledger.refund(account, cost(layout)),
+        }
+        memory
+    }
+
+    /// # Safety
+    /// `memory` must have come from [`Heap::allocate`] with this layout, and be unused from now on.
+    unsafe fn free(&mut self, memory: *mut u8, layout: Layout) {
+        let is_item = self.slabs_for(layout).is_some();
+        // SAFETY: `allocate` has written the owner there, and took the memory from the same place.
+        unsafe {
+            self.ledger.refund(owner_of(memory, layout, is_item).read_unaligned(), cost(layout));
+            if let Some(slabs) = self.slabs_for(layout) {
+                slabs.free(memory);
+            } else if let Some(whole) = with_owner(layout) {
+                self.talc.deallocate(memory, whole);
+                self.free += cost(whole);
+            }
+        }
+    }
+
+    fn take_item(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        if let Some(item) = self.slabs_for(layout)?.allocate() {
             return Some(item);
         }
         let slab = self.take(slabs::SLAB, self.reserve)?;
@@ -103,27 +144,6 @@ impl Heap {
         Some(())
     }
 
-    /// Takes about `most` bytes of free and valid memory out of use, in what room `loans` has.
-    fn borrow(&mut self, mut most: u64, loans: &mut Vec<Loan>) {
-        self.trim();
-        let reserve = self.reserve;
-        while most > 0
-            && loans.len() < loans.capacity()
-            && let Some(piece) = Piece::find(most, |layout| self.take_valid(layout, reserve))
-        {
-            most = most.saturating_sub(piece.pages().end - piece.pages().start);
-            loans.push(Loan::Piece(piece));
-        }
-        for slabs in &mut self.slabs {
-            slabs.lend(|items| {
-                let is_wanted = most > 0 && loans.len() < loans.capacity();
-                most = most.saturating_sub(items.runs().map(|run| run.end - run.start).sum());
-                loans.extend(is_wanted.then_some(Loan::Items(items)));
-                is_wanted
-            });
-        }
-    }
-
     /// Gives back the slabs that are empty.
     fn trim(&mut self) {
         for slabs in &mut self.slabs {
@@ -138,6 +158,14 @@ impl Heap {
 
 fn cost(layout: Layout) -> usize {
     layout.pad_to_align().size() + OVERHEAD
+}
+
+fn with_owner(layout: Layout) -> Option<Layout> {
+    Layout::from_size_align(layout.size() + size_of::<Account>(), layout.align()).ok()
+}
+
+fn owner_of(memory: *mut u8, layout: Layout, is_item: bool) -> *mut Account {
+    if is_item { slabs::owner_of(memory) } else { memory.wrapping_add(layout.size()).cast() }
 }
 
 // SAFETY: its pointers lead to memory that is the heap's own, and that every vCPU maps alike.
@@ -155,6 +183,8 @@ static HEAP: Global = Global(Mutex::new(Heap {
     slabs: [Slabs::new(1), Slabs::new(2)],
     free: 0,
     reserve: RESERVE,
+    size: 0,
+    ledger: Ledger::EMPTY,
 }));
 
 // SAFETY: the layout alone chooses between the slabs and `talc`, so memory returns whence it came.
@@ -164,17 +194,8 @@ unsafe impl GlobalAlloc for Global {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        let heap = &mut *self.0.lock();
         // SAFETY: the caller got `memory` from `alloc`, with this layout.
-        unsafe {
-            match heap.slabs_for(layout) {
-                Some(slabs) => slabs.free(memory),
-                None => {
-                    heap.talc.deallocate(memory, layout);
-                    heap.free += cost(layout);
-                }
-            }
-        }
+        unsafe { self.0.lock().free(memory, layout) }
     }
 }
 
@@ -184,67 +205,30 @@ unsafe impl GlobalAlloc for Global {
 /// The frontier's RAM must be mapped at its own addresses, unused and never validated.
 pub unsafe fn start(frontier: Frontier) {
     let heap = &mut *HEAP.0.lock();
-    heap.free = frontier.remaining() as usize;
+    heap.size = frontier.remaining() as usize;
+    heap.free = heap.size;
     heap.frontier = frontier;
 }
 
-/// Whether the reserve is nearly whole, so that small allocations cannot fail for a while.
+/// Whether the reserve is nearly whole, so that small allocations cannot fail for a while, and
+/// whether those have left the payer within its quota.
 pub fn has_room() -> bool {
     let heap = &mut *HEAP.0.lock();
     let enough = heap.reserve - RESERVE / 4;
     if heap.free < enough {
         heap.trim();
     }
-    heap.free >= enough
+    heap.free >= enough && heap.ledger.room(stack::payer().account).is_some()
+}
+
+/// `work` is also told how many bytes may be promised. A part is kept for the gaps between them.
+pub fn with_ledger<T>(work: impl FnOnce(&mut Ledger, usize) -> T) -> T {
+    let heap = &mut *HEAP.0.lock();
+    work(&mut heap.ledger, heap.size.saturating_sub(heap.reserve) / 16 * 15)
 }
 
 pub fn reserve_for_another_vcpu() -> Result<(), OutOfMemory> {
     let heap = &mut *HEAP.0.lock();
     let reserve = heap.reserve + RESERVE_PER_VCPU;
     (heap.free >= reserve + RESERVE).then(|| heap.reserve = reserve).ok_or(OutOfMemory)
-}
-
-/// Free memory that nothing can allocate, on its way to the host.
-pub enum Loan {
-    Piece(Piece),
-    Items(Items),
-}
-
-impl Loan {
-    pub fn runs(&self) -> Vec<Range<u64>> {
-        match *self {
-            Self::Piece(piece) => [piece.pages()].into(),
-            Self::Items(items) => items.runs().collect(),
-        }
-    }
-}
-
-/// About `most` bytes, or less if they are scattered.
-pub fn borrow(most: u64) -> Vec<Loan> {
-    // Nothing can be allocated under the lock.
-    let mut loans = Vec::with_capacity(256);
-    HEAP.0.lock().borrow(most, &mut loans);
-    loans
-}
-
-/// Records the loans as memory to validate when it is needed.
-///
-/// # Safety
-/// All their runs must be rescinded and in no vCPU's translations, and no loan is settled twice.
-pub unsafe fn settle(loans: &[Loan]) {
-    let heap = &mut *HEAP.0.lock();
-    for loan in loans {
-        match *loan {
-            Loan::Piece(piece) => {
-                // SAFETY: `borrow` allocated it, and the caller vouches for its pages.
-                unsafe { heap.balloon.add(piece) };
-                heap.free += cost(piece.layout());
-            }
-            Loan::Items(items) => {
-                let slabs = heap.slabs_for(items.item).expect("the items came from there");
-                // SAFETY: likewise.
-                unsafe { slabs.mark_absent(items) };
-            }
-        }
-    }
 }
