@@ -160,7 +160,11 @@ impl Function {
             Ok(trustlet) => trustlet.step(machine, &task),
             Err(ending) => Stepped::ended(ending),
         };
-        if let Some(template) = loaded.freeze() {
+        if let Some(mut template) = loaded.freeze() {
+            // In a VM of its own, that saves too little to be worth the time.
+            if call.has_neighbours {
+                template = template.thinned(&self.zygote);
+            }
             self.template.call_once(|| template);
             *self.code.lock() = None;
         }

@@ -46,6 +46,18 @@ impl AddressSpace {
         Ok(delta)
     }
 
+    /// A fork of `base` that reads as this space, without the pages that it copied in vain. `None`
+    /// if that would mean copying more than `most` others, or if there is no room.
+    pub fn thinned(&self, base: &Self, most: usize) -> Option<Self> {
+        let delta = self.delta(base).ok().filter(|it| it.pages.len() <= most)?;
+        let mut thin = base.fork(false).ok()?;
+        thin.reshape(&delta.regions, &delta.discarded).ok()?.ok()?;
+        for (&address, page) in delta.written.iter().zip(delta.pages) {
+            thin.place(address, page.copy().ok()?).ok()?.ok()?;
+        }
+        Some(thin)
+    }
+
     /// Whether `page` is known to be what a first touch of `address` would find.
     fn is_source(&self, address: u64, page: &Page) -> bool {
         match self.regions.at(address).map(|region| region.source(address)) {

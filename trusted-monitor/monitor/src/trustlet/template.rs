@@ -14,6 +14,15 @@ impl Template {
         Ok(self.start_in(self.0.space.fork(false)?))
     }
 
+    /// The same in less memory, if it is small enough for that to be quick. It was derived from `base`.
+    pub fn thinned(self, base: &Self) -> Self {
+        const MOST_PAGES: usize = 1024;
+        match self.0.space.thinned(&base.0.space, MOST_PAGES) {
+            Some(space) => Self(Trustlet { space, ..self.0 }),
+            None => self,
+        }
+    }
+
     /// A new trustlet for calls, with its own copy of the pages at `will_write`.
     pub fn fork(
         &self,
