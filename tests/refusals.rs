@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use common::{Deployed, FUNCTION, boot, function, provider, text, verifier, zygote};
 use hushfire_client::zygote::Zygote;
 use hushfire_client::{
-    Caller, Error, Message, Monitor, Realm, Root, Status, Transport, TransportError, TrustError,
-    Verifier, Vm, rng,
+    Caller, Error, Message, Monitor, Provider, Realm, Root, Status, Transport, TransportError,
+    TrustError, Verifier, Vm, rng,
 };
 use hushfire_protocol::trust::{FunctionKey, ProviderKey};
 use hushfire_protocol::zygote::Header;
@@ -98,9 +98,12 @@ fn an_unlisted_function_is_refused() {
 
 #[test]
 fn another_providers_deployment_does_not_answer_to_the_same_name() {
-    let mut theirs = Deployed::new("def handler(event): return 'impostor'");
+    let [impostor, ours] = ["def handler(event): return 'impostor'", COUNTER].map(|source| {
+        let functions = vec![(function(source), zygote().digest)];
+        Provider::with_policy("test", Realm::Simulated, functions, |it| it.shared = true).unwrap()
+    });
+    let mut theirs = Deployed::with_provider(boot(), impostor, zygote());
     let monitor = theirs.caller.monitor().clone();
-    let ours = provider(COUNTER, Realm::Simulated, zygote());
     assert_eq!(ours.deployment().policy().name, theirs.provider.deployment().policy().name);
 
     let caller = Caller::new(ours.deployment().clone(), monitor.clone());
