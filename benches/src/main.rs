@@ -14,6 +14,7 @@ mod node;
 mod paper;
 mod peer;
 mod ratios;
+mod redis;
 mod report;
 mod restore;
 mod sample;
@@ -91,6 +92,8 @@ enum Benchmark {
     Seal,
     SealedRestore,
     Migration,
+    DbFork,
+    DbRequests,
     Virtio,
 }
 
@@ -122,6 +125,8 @@ impl Benchmark {
             Self::Seal => maintenance::snapshots::seal()?,
             Self::SealedRestore => vec![maintenance::snapshots::restore()?],
             Self::Migration => maintenance::migration::all_sizes()?,
+            Self::DbFork => redis::db_fork()?,
+            Self::DbRequests => redis::requests()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
             Self::NodeCalls => node::calls()?,

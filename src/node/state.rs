@@ -7,6 +7,7 @@
 //!                  key      its function key, sealed to this chip and release
 //!                  0, 1, …  its sealed functions
 //! store/OWNER/ID            a sealed file
+//! store/OWNER/volume-NAME/  a service's sealed blocks
 //! logs/PROVIDER             sealed logs, which are appended to
 //! jails/                    what the running VMs see
 //! ```

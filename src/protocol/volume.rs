@@ -10,6 +10,9 @@ use crate::errand::MAX_ERRAND_DATA;
 /// The most bytes in a block, before it is sealed.
 pub const MAX_BLOCK_SIZE: usize = MAX_ERRAND_DATA - 256;
 
+/// Set in the number of a catalogue's block, so that the host cannot pass off a file's as one.
+pub const CATALOGUE: u64 = 1 << 63;
+
 /// The name of a block. No two have the same.
 #[derive(
     Clone,

@@ -88,6 +88,15 @@ fn the_runtime_works_after_a_fork() {
             "true",
         ),
         ("require('vm').runInNewContext('Math.random()', { Math: { random: () => 2 } })", "2"),
+        (
+            "require('child_process').execSync('read it; echo $it$it', { input: 'a\\n' }) + ''",
+            r#""aa\n""#,
+        ),
+        (
+            "const run = require('util').promisify(require('child_process').execFile);
+             run(process.execPath, ['-p', '6 * 7']).then((it) => +it.stdout)",
+            "42",
+        ),
         ("undefined", "null"),
         ("calls", "1"),
     ] {

@@ -227,7 +227,6 @@ def system() -> None:
     import platform
     import pwd
     import socket
-    import subprocess
     import uuid
     import zoneinfo
 
@@ -241,8 +240,7 @@ def system() -> None:
     assert zoneinfo.ZoneInfo("Asia/Tokyo").key == "Asia/Tokyo"
     assert uuid.uuid4() != uuid.uuid4()
     fails_with(errno.ENETUNREACH, socket.socket)
-    fails_with(errno.ENOSYS, os.fork)
-    fails_with(errno.ENOSYS, subprocess.run, [sys.executable])
+    fails_with(errno.ENOSYS, os.setpriority, os.PRIO_PROCESS, 0, 0)
 
 
 def handler(event: str) -> None:

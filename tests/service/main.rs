@@ -7,4 +7,6 @@ mod lifecycle;
 mod node;
 mod outside;
 mod receipts;
+mod redis;
 mod sdk;
+mod tunnel;

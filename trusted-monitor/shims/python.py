@@ -28,6 +28,7 @@ HANDLER_NAMES = ("handler", "lambda_handler", "main")
 # Not the file's own name, which could hide a module of the standard library.
 MODULE_NAME = "function"
 FOLDER = "/function"
+ENTRY_VARIABLE = b"HUSHFIRE_ENTRY"
 CO_VARARGS, CO_COROUTINE = 0x04, 0x80
 JSON_SPACE = " \t\n\r"
 
@@ -205,7 +206,7 @@ def offer_storage(name: str) -> object:
     return __import__("hushfire_store")
 
 
-def load(file_name: str) -> Function:
+def import_function(file_name: str) -> object:
     path = f"{FOLDER}/{file_name}"
     with open(path, "rb", buffering=0) as file:
         source = file.read()
@@ -222,7 +223,12 @@ def load(file_name: str) -> Function:
         sys.path.insert(0, FOLDER)
     sys.argv = [path]
     exec(compile(source, path, "exec"), vars(module))
+    return module
 
+
+def load(file_name: str) -> Function:
+    posix.putenv(ENTRY_VARIABLE, file_name)
+    module = import_function(file_name)
     for name in HANDLER_NAMES:
         handler = getattr(module, name, None)
         if callable(handler):
@@ -317,3 +323,6 @@ def serve() -> "NoReturn":
 
 if __name__ == "__main__":
     serve()
+elif __name__ == "__mp_main__":
+    # A new interpreter of `multiprocessing`, which will look for the function's names.
+    import_function(posix.environ[ENTRY_VARIABLE].decode())

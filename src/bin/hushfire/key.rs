@@ -24,6 +24,17 @@ pub enum Key {
     Rotate { file: PathBuf },
     /// Only print it
     Show { file: PathBuf },
+    /// Write the secret that lets others open a tunnel to one service
+    Pass {
+        file: PathBuf,
+        /// The deployment's name
+        deployment: String,
+        /// The service's name [default: the deployment's]
+        service: Option<String>,
+        /// The new file to write it to
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+    },
 }
 
 impl Key {
@@ -45,6 +56,13 @@ impl Key {
                 key
             }
             Self::Show { file } => read(&file)?,
+            Self::Pass { file, deployment, service, output } => {
+                let key = read(&file)?;
+                let pass = key.pass(&deployment, service.as_ref().unwrap_or(&deployment));
+                let line = hex::encode(*pass) + "\n";
+                durable::create(&output, line.as_bytes()).map_err(Failure::writing(&output))?;
+                key
+            }
         };
         terminal::result(hex::encode(key.public()).as_bytes())
     }

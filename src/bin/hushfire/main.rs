@@ -24,6 +24,7 @@ mod store;
 mod terminal;
 mod trace;
 mod trust;
+mod tunnel;
 mod verify_receipt;
 mod verify_report;
 mod withdraw;
@@ -49,6 +50,7 @@ enum Command {
     Key(key::Key),
     Deploy(deploy::Deploy),
     Invoke(invoke::Invoke),
+    Tunnel(tunnel::Tunnel),
     VerifyReceipt(verify_receipt::VerifyReceipt),
     Log(log::Log),
     Withdraw(withdraw::Withdraw),
@@ -73,6 +75,7 @@ fn main() -> ExitCode {
         Command::Key(command) => command.execute(),
         Command::Deploy(command) => command.execute(),
         Command::Invoke(command) => command.execute(),
+        Command::Tunnel(command) => command.execute(),
         Command::VerifyReceipt(command) => command.execute(),
         Command::Log(command) => command.execute(),
         Command::Withdraw(command) => command.execute(),

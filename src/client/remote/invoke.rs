@@ -66,7 +66,10 @@ impl Remote {
         timeout: Option<Duration>,
     ) -> Result<Outcome, Error> {
         let entry = self.entry(entry)?;
-        if self.deployment.reach(&self.deployment.entry(entry)?).needs_session() {
+        let reach = self.deployment.reach(&self.deployment.entry(entry)?);
+        if reach.service.is_some() {
+            return Err(Error::input(format!("{entry} is a service: reach it through a tunnel")));
+        } else if reach.needs_session() {
             let mut session = self.open_session(Some(entry), timeout)?;
             let outcome = session.call(input);
             // The result stands. A crash has ended the session already, and the node ends idle ones.
@@ -103,7 +106,8 @@ impl Remote {
         Ok(RemoteSession { session, monitor, proof: self.proof(function) })
     }
 
-    fn entry<'a>(&'a self, wanted: Option<&'a str>) -> Result<&'a str, Error> {
+    /// The name of the function or chain that is `wanted`, or else of the only one.
+    pub fn entry<'a>(&'a self, wanted: Option<&'a str>) -> Result<&'a str, Error> {
         let policy = self.deployment.policy();
         let functions = policy.functions.iter().filter(|it| it.callable).map(|it| &*it.name);
         let names: Vec<_> = policy.chains.iter().map(|it| &*it.name).chain(functions).collect();
@@ -180,8 +184,13 @@ impl Outcome {
 impl RemoteSession {
     /// As [`Session::call`].
     pub fn call(&mut self, input: Payload) -> Result<Outcome, Error> {
-        let reply = self.session.call(&mut &self.monitor.line, input)?;
+        let reply = self.reply_to(input)?;
         Ok(Outcome::new(self.proof.clone(), &self.monitor, reply))
+    }
+
+    /// The same, with nothing for a third party.
+    pub(super) fn reply_to(&mut self, input: Payload) -> Result<Reply, Error> {
+        self.session.call(&mut &self.monitor.line, input)
     }
 
     /// As [`Session::close`].

@@ -93,7 +93,10 @@ impl Manifest {
     /// A deployment of one function, which are both named after its file.
     pub fn of_function(function: FunctionSpec) -> Self {
         let path = function.path.canonicalize().unwrap_or_else(|_| function.path.clone());
-        let name = Path::file_stem(&path).unwrap_or_default().to_string_lossy().into_owned();
+        // A server is often a link to a program of another name.
+        let as_given = function.path.file_stem().filter(|_| function.service.is_some());
+        let name =
+            as_given.or(Path::file_stem(&path)).unwrap_or_default().to_string_lossy().into_owned();
         Self {
             functions: [(name.clone(), function)].into(),
             name,

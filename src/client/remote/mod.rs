@@ -10,6 +10,7 @@ mod manifest;
 mod node;
 mod proof;
 pub mod stored;
+pub mod tunnel;
 
 pub use self::deploy::{Deployed, deploy, withdraw};
 pub use self::invoke::{Outcome, Remote, RemoteSession};

@@ -21,7 +21,7 @@ pub const SHIM_MODULES: [(&str, &str); 2] = [
 const SHIM_NAME: &str = "_hushfire.py";
 
 /// What programs expect of a system. None of it comes from the host.
-const SYSTEM_NODES: [(&str, Kind); 9] = [
+const SYSTEM_NODES: [(&str, Kind); 12] = [
     (FUNCTION_FOLDER, Kind::Scratch),
     ("/tmp", Kind::Scratch),
     ("/dev/shm", Kind::Scratch),
@@ -29,6 +29,9 @@ const SYSTEM_NODES: [(&str, Kind); 9] = [
     ("/dev/zero", Kind::Zero),
     ("/dev/random", Kind::Random),
     ("/dev/urandom", Kind::Random),
+    ("/dev/stdin", Kind::Standard),
+    ("/dev/stdout", Kind::Standard),
+    ("/dev/stderr", Kind::Standard),
     ("/etc/hosts", Kind::Hosts),
     ("/proc/self/maps", Kind::Mappings),
 ];

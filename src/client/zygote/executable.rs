@@ -14,16 +14,18 @@ use elf::ElfBytes;
 use elf::abi::{EM_X86_64, ET_DYN, ET_EXEC};
 use elf::endian::LittleEndian;
 use elf::file::Class;
-use hushfire_protocol::tree::{EXECUTABLE, EXECUTABLE_PATH, Tree};
+use hushfire_protocol::tree::{EXECUTABLE, EXECUTABLE_PATH, Kind, Tree};
 use hushfire_protocol::trust::Function;
+use hushfire_protocol::tunnel::DATA_FOLDER;
 
 use super::cache::Stamp;
-use super::draft::add_system;
+use super::draft::{add_system, replace};
 use super::libraries::{
-    LOADER, UNWINDER, add_from_host, is_library, is_name, loader_of, needed_by, trace,
+    LOADER, Linked, UNWINDER, add_from_host, is_library, is_name, loader_of, needed_by, shell,
+    trace,
 };
 use super::{Source, Spec, Zygote, ZygoteError, pack};
-use crate::files::Files;
+use crate::files::{Content, Files};
 use crate::function::program_of;
 
 /// The loader lists libraries only for some program. This one needs just the C library.
@@ -63,21 +65,20 @@ impl Needs {
     }
 
     fn of_files(tree: &Tree<'_>) -> Self {
-        let (mut needed, mut brought) = (BTreeSet::new(), BTreeSet::new());
+        let mut linked = Linked::default();
         let root = tree.root();
         // Where `SEARCH_PATH` leads.
         for directory in root.into_iter().chain(root.and_then(|it| tree.find(it, b"lib"))) {
             for node in (0..).map_while(|index| tree.child(directory, index)) {
                 let name = OsStr::from_bytes(node.name);
                 if name == EXECUTABLE || is_library(name) {
-                    needed.extend(needed_by(Cursor::new(tree.data(node))).into_iter().flatten());
-                    brought.insert(name.to_owned());
+                    linked.add(name, needed_by(Cursor::new(tree.data(node))));
                 }
             }
         }
-        brought.extend(Path::new(LOADER).file_name().map(OsString::from));
+        linked.add(Path::new(LOADER).file_name().unwrap_or_default(), None);
         // Never empty, which would mean that there is no loader.
-        Self(needed.difference(&brought).cloned().chain([UNWINDER.into()]).collect())
+        Self(linked.missing().cloned().chain([UNWINDER.into()]).collect())
     }
 
     pub(super) fn key(&self) -> impl Iterator<Item = Vec<u8>> {
@@ -88,6 +89,7 @@ impl Needs {
     pub(super) fn write(&self, path: &Path) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
         let (mut files, mut stamps) = (Files::new(), Vec::new());
         add_system(&mut files, EXECUTABLE_PATH.as_ref());
+        replace(&mut files, DATA_FOLDER.into(), Content::Empty(Kind::Scratch));
         if !self.0.is_empty() {
             let names: Vec<_> = self.0.iter().filter(|name| is_name(name)).cloned().collect();
             // With no `LD_LIBRARY_PATH`, which could lead to a private library.
@@ -101,7 +103,7 @@ impl Needs {
                 )));
             }
             let loader = (LOADER.into(), LOADER.into());
-            stamps = add_from_host(&mut files, found.into_iter().chain([loader]))?;
+            stamps = add_from_host(&mut files, found.into_iter().chain(shell()?).chain([loader]))?;
         }
         let digest = pack::write_files(&files, &[EXECUTABLE_PATH], &[SEARCH_PATH], path)?;
         Ok((Zygote { path: path.into(), digest }, stamps))

@@ -22,28 +22,62 @@ use crate::files::{Content, Files, at};
 pub const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 /// glibc loads it by name when a thread exits, so no file lists it.
 pub const UNWINDER: &str = "libgcc_s.so.1";
+const SHELL: &str = "/bin/sh";
 
 /// `extensions` is the host's directory of the standard library's extension modules.
 pub fn add(draft: &mut Draft, extensions: &Path) -> Result<(), ZygoteError> {
     let executable = draft.interpreter.executable.clone();
-    let mut wanted = vec![(draft.program.clone(), executable.clone(), Use::Linked)];
+    let mut wanted = vec![(draft.program.clone(), executable.clone())];
     if let Some(loader) = loader_of(&fs::read(&executable).map_err(at(&executable))?) {
         let mut command = Command::new(&loader);
-        let found = trace(command.arg(&executable).current_dir(extensions), &to_preload(draft))?;
-        wanted.extend(found.into_iter().map(|(guest, host)| (guest, host, Use::Linked)));
-        wanted.push((loader.clone(), loader, Use::AtStart));
+        wanted.extend(trace(command.arg(&executable).current_dir(extensions), &to_preload(draft))?);
+        // The shell is linked to the system's C library, which another loader may not suit.
+        if loader == Path::new(LOADER) {
+            wanted.splice(..0, shell()?);
+        }
+        draft.uses.insert(loader.clone(), Use::AtStart);
+        wanted.push((loader.clone(), loader));
     }
-    for (guest, host, usage) in wanted {
-        draft.stamps.push(Stamp::of(&host));
-        draft.add(guest, Content::of_file(&host)?, usage);
+    for (guest, _) in &wanted {
+        let usage = if guest == Path::new(SHELL) { Use::Rare } else { Use::Linked };
+        draft.uses.entry(guest.clone()).or_insert(usage);
     }
+    draft.stamps.extend(add_from_host(&mut draft.files, wanted)?);
     Ok(())
+}
+
+/// The system's shell and its libraries, for `system` and its like. Each has its path in an image
+/// and on the host.
+pub fn shell() -> Result<Vec<(PathBuf, PathBuf)>, ZygoteError> {
+    let is_dynamic = loader_of(&fs::read(SHELL).map_err(at(SHELL.as_ref()))?).is_some();
+    let libraries =
+        is_dynamic.then(|| trace(Command::new(LOADER).env_clear().arg(SHELL), "".as_ref()));
+    Ok(libraries.transpose()?.into_iter().flatten().chain([(SHELL.into(), SHELL.into())]).collect())
+}
+
+/// What some ELF files are linked to.
+#[derive(Default)]
+pub struct Linked {
+    needed: BTreeSet<OsString>,
+    brought: BTreeSet<OsString>,
+}
+
+impl Linked {
+    pub fn add(&mut self, name: &OsStr, needed: Option<Vec<OsString>>) {
+        self.brought.insert(name.into());
+        self.needed.extend(needed.into_iter().flatten());
+    }
+
+    /// The libraries that are not among those files.
+    pub fn missing(&self) -> impl Iterator<Item = &OsString> {
+        self.needed.difference(&self.brought)
+    }
 }
 
 /// The standard library's extension modules, and what the packages need but do not bring.
 fn to_preload(draft: &Draft) -> OsString {
     let mut preload = OsString::from(UNWINDER);
-    let (mut needed, mut brought) = (BTreeSet::new(), BTreeSet::new());
+    let mut linked = Linked::default();
     let extensions = draft.library.join("lib-dynload");
     for (guest, content) in &draft.files {
         let (Some(name), Content::Disk { path, .. }) = (guest.file_name(), content) else {
@@ -56,11 +90,10 @@ fn to_preload(draft: &Draft) -> OsString {
             // A relative name, because LD_PRELOAD cannot hold a directory with a space in its name.
             preload.extend([" ./".as_ref(), name]);
         } else {
-            brought.insert(name.to_owned());
-            needed.extend(File::open(path).ok().and_then(needed_by).into_iter().flatten());
+            linked.add(name, File::open(path).ok().and_then(needed_by));
         }
     }
-    for name in needed.difference(&brought).filter(|it| is_name(it)) {
+    for name in linked.missing().filter(|it| is_name(it)) {
         preload.extend([" ".as_ref(), name.as_os_str()]);
     }
     preload

@@ -45,7 +45,7 @@ use crate::files::at;
 pub const DEFAULT_PYTHON: &str = "python3";
 
 /// Raise it when the same inputs and shim would give another image.
-const RECIPE: &str = "python 3";
+const RECIPE: &str = "python 4";
 
 /// What an image is made of.
 #[derive(Clone, Debug, Default)]

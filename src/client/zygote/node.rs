@@ -6,7 +6,7 @@ use std::process::Command;
 use super::cache::Stamp;
 use super::draft::{add_system, replace};
 use super::interpreter::output_of;
-use super::libraries::{LOADER, add_from_host, trace};
+use super::libraries::{LOADER, add_from_host, shell, trace};
 use super::{Zygote, ZygoteError, locate, pack};
 use crate::files::{Content, Files, at};
 
@@ -60,7 +60,8 @@ pub fn key() -> impl Iterator<Item = &'static str> {
 /// Writes the image to `path`. It is up to date for as long as the stamps hold.
 pub fn write(executable: &Path, path: &Path) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
     let (executable, parts) = survey(executable)?;
-    let mut wanted = trace(Command::new(LOADER).arg(&executable), FOR_ADDONS.as_ref())?;
+    let mut wanted = shell()?;
+    wanted.extend(trace(Command::new(LOADER).arg(&executable), FOR_ADDONS.as_ref())?);
     wanted.push((PROGRAM.into(), executable));
     wanted.extend(parts.into_iter().chain([LOADER.into()]).map(|it| (it.clone(), it)));
 

@@ -39,7 +39,11 @@ pub fn write(draft: &Draft, imports: &[String], path: &Path) -> Result<Digest, Z
     let (shim, directories) = (shim.to_string_lossy(), directories.collect::<Vec<_>>().join(":"));
     let mut arguments = [&[&*program], &OPTIONS[..], &[&shim, &directories]].concat();
     arguments.extend(imports.iter().map(String::as_str));
-    let environment: Vec<_> = draft.environment.iter().map(String::as_str).collect();
+    // The shim ignores these. They are for a Python that the function starts.
+    let for_children = [format!("PYTHONPATH={directories}"), "PYTHONUTF8=1".into()];
+    let environment = draft.environment.iter().filter(|it| name_of(it) != Some("PYTHONPATH"));
+    let for_children = for_children.iter().filter(|it| !it.ends_with('='));
+    let environment: Vec<_> = environment.chain(for_children).map(String::as_str).collect();
 
     // The sort is stable, so directories stay in order.
     let mut entries: Vec<_> = draft.files.iter().collect();

@@ -126,7 +126,11 @@ impl<'a> Runner<'a> {
             // A file that is missing is as wrong as any other, and the monitor says so.
             Verb::Read => return Ok((0, self.read(data, amount, room).unwrap_or_default())),
             Verb::Mount | Verb::Get | Verb::Put | Verb::Save | Verb::Saved => {
-                Err(Errno::ROFS.into())
+                let store = self.outside.store.as_ref().ok_or(Errno::ROFS.into());
+                match store.and_then(|it| it.use_volume(&self.outside.owner, verb, data)) {
+                    Ok(answer) => return Ok((0, answer)),
+                    Err(error) => Err(error),
+                }
             }
             Verb::Connect => self.connections.open(subject, data),
             Verb::Close => self.connections.close(subject),

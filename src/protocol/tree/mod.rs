@@ -83,6 +83,8 @@ pub enum Kind {
     Mappings,
     /// A file that gives an address to each host that the process may reach.
     Hosts,
+    /// `stdin`, `stdout` or `stderr`, by its name. Opening it duplicates that descriptor.
+    Standard,
 }
 
 /// A file tree. A malformed one has nodes missing, and causes no panic.

@@ -33,8 +33,8 @@ pub enum Object {
         count: Cell<u64>,
         semaphore: bool,
     },
-    /// Interests by descriptor. Closing a file ends the interest in it.
-    Epoll(RefCell<BTreeMap<u32, (Weak<OpenFile>, EpollEvent)>>),
+    /// Interests by descriptor.
+    Epoll(RefCell<BTreeMap<u32, Interest>>),
 }
 
 impl From<Node> for Object {
@@ -68,6 +68,18 @@ impl OpenFile {
         }
     }
 
+    /// That of its node, or else one that no other file has.
+    pub fn number(self: &Rc<Self>) -> u64 {
+        self.node().map_or((Rc::as_ptr(self).addr() / size_of::<Self>()) as u64, Node::number)
+    }
+
+    pub fn stream(&self) -> Option<&Stream> {
+        match &self.object {
+            Object::Stream(stream) => Some(stream),
+            _ => None,
+        }
+    }
+
     /// The `poll` events that hold now.
     pub fn events(&self) -> u32 {
         match &self.object {
@@ -81,7 +93,7 @@ impl OpenFile {
                 _ => POLLIN | POLLOUT,
             },
             Object::Epoll(interests) => {
-                if interests.borrow().values().any(|it| ready(it) != 0) {
+                if interests.borrow().values().any(|it| it.ready() != 0) {
                     POLLIN
                 } else {
                     0
@@ -96,19 +108,43 @@ impl OpenFile {
     }
 }
 
-/// The events to report for an interest. One with no events has been spent by `EPOLLONESHOT`.
-pub fn ready((file, interest): &(Weak<OpenFile>, EpollEvent)) -> u32 {
-    let file = file.upgrade().filter(|_| interest.events != EPOLLONESHOT);
-    file.map_or(0, |file| file.events_among(interest.events))
+/// What an `epoll` watches. Closing the file ends it.
+pub struct Interest {
+    pub file: Weak<OpenFile>,
+    /// Only `EPOLLONESHOT` is left of its events once that has spent it.
+    pub event: EpollEvent,
+    /// If it is edge-triggered: its stream's activity when it was last reported.
+    pub reported: Option<u64>,
+}
+
+impl Interest {
+    /// The events to report. Only streams have edges: other files report by level.
+    pub fn ready(&self) -> u32 {
+        let file = self.file.upgrade().filter(|_| self.event.events != EPOLLONESHOT);
+        let is_news = self.reported.is_none() || self.reported != self.activity();
+        file.filter(|_| is_news).map_or(0, |file| file.events_among(self.event.events))
+    }
+
+    pub fn mark_reported(&mut self) {
+        if self.event.events & EPOLLONESHOT != 0 {
+            self.event.events = EPOLLONESHOT;
+        } else if self.event.events & EPOLLET != 0 {
+            self.reported = self.activity();
+        }
+    }
+
+    fn activity(&self) -> Option<u64> {
+        self.file.upgrade()?.stream().map(Stream::activity)
+    }
 }
 
 #[derive(Clone)]
 pub struct Descriptor {
     pub file: Rc<OpenFile>,
-    /// Only ever read back, since nothing is executed.
     pub close_on_exec: bool,
 }
 
+#[derive(Clone, Default)]
 pub struct Descriptors(BTreeMap<u32, Descriptor>);
 
 impl Descriptors {
@@ -157,6 +193,10 @@ impl Descriptors {
 
     pub fn close(&mut self, number: u64) -> Result {
         self.0.remove(&(number as u32)).map(|_| 0).ok_or(Errno::EBADF)
+    }
+
+    pub fn close_for_exec(&mut self) {
+        self.0.retain(|_, descriptor| !descriptor.close_on_exec);
     }
 
     pub fn close_range(&mut self, first: u32, last: u32) {

@@ -7,16 +7,17 @@ use alloc::rc::Rc;
 use alloc::vec;
 use core::cell::RefCell;
 
-use elf::abi::ELFMAGIC;
 use hushfire_protocol::tree::{FUNCTION_FOLDER, Kind, Tree};
+
+use hushfire_protocol::tunnel::SETTINGS_FILE;
 
 use crate::fs::{Body, Inode, Node};
 use crate::loader::first_string;
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 const MALFORMED: &str = "the function's files are not a well-formed tree";
 
-impl Process {
+impl System {
     /// Unpacks the function, writes the name of the file with the handler to the `room` at
     /// `address`, and returns its length.
     pub(crate) fn install_function(&mut self, address: u64, room: u64) -> Result {
@@ -25,8 +26,7 @@ impl Process {
         let Some(name) = name.ok().filter(|it| it.len() as u64 <= room) else {
             self.exit(MALFORMED);
         };
-        let entry = tree.root().and_then(|root| tree.find(root, name));
-        if entry.is_some_and(|file| tree.data(file).starts_with(&ELFMAGIC)) {
+        if tree.program().is_some() {
             self.exit("the function is an executable, and the zygote image is not for those");
         }
         self.memory.write(address, name)?;
@@ -40,7 +40,7 @@ impl Process {
         let unpacked = Tree::open(code).ok_or(Errno::EINVAL).and_then(|tree| {
             let folder = self.files.resolve(&self.files.root, FUNCTION_FOLDER.as_bytes(), true)?;
             self.unpack(&tree, folder.scratch()?.clone())?;
-            self.files.working_directory = folder;
+            self.files.bearings.working_directory = folder;
             Ok(tree)
         });
         unpacked.unwrap_or_else(|_| self.exit(MALFORMED))
@@ -52,6 +52,7 @@ impl Process {
         while let Some((source, directory)) = unlisted.pop() {
             for node in (0..).map_while(|index| tree.child(source, index)) {
                 let body = match node.kind {
+                    _ if source.id == 0 && node.name == SETTINGS_FILE.as_bytes() => continue,
                     Kind::File => Body::File(RefCell::new(tree.data(node).into())),
                     // Children come after their parent, which rules out a loop.
                     Kind::Directory if node.id > source.id => {

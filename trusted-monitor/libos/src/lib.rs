@@ -3,9 +3,10 @@
 //! It runs in ring 3, in the function's own address space, and the monitor trusts it no more than
 //! the function. All that it needs from outside is a [`Machine`].
 //!
-//! In the order that a program meets them: `loader` maps it, `process` serves each of its system
-//! calls through `syscalls`, and `step` carries its inputs and outputs. If the function is itself
-//! the program, `executable` does what a runtime's shim would.
+//! In the order that a program meets them: `loader` maps it, `scheduler` serves each of its system
+//! calls through `syscalls`, and `step` carries its inputs and outputs. Its children are a `family`.
+//! If the function is itself the program, `executable` does what a runtime's shim would, and
+//! `service` keeps one running that listens on a port.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -18,17 +19,23 @@ mod clock;
 mod context;
 mod descriptors;
 mod executable;
+mod family;
 mod fs;
 mod function;
 mod loader;
+mod locks;
 mod machine;
 mod memory;
 mod network;
-mod process;
+mod scheduler;
+mod service;
+mod shared;
 mod signals;
+mod socket;
 mod step;
 mod stream;
 mod syscalls;
+mod system;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -37,7 +44,7 @@ use ::syscalls::{Errno, Sysno};
 
 pub use crate::context::{Context, Registers, VECTOR_COMPONENTS};
 pub use crate::machine::{Machine, PROGRAM_SPACE};
-pub use crate::process::Process;
+pub use crate::system::System;
 
 /// What a system call returns.
 type Result<T = u64> = core::result::Result<T, Errno>;

@@ -1,10 +1,11 @@
 //! What the library OS needs of the trustlet around it.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use hushfire_protocol::trustlet::{Call, LIBOS, Step, USER_SPACE};
 
-/// The program's addresses. The library OS keeps its own memory above them.
+/// The addresses of all processes. The library OS keeps its own memory above them.
 pub const PROGRAM_SPACE: Range<u64> = USER_SPACE.start..LIBOS;
 
 /// The monitor, the processor's counter and the program's memory. Tests bring their own.
@@ -27,7 +28,10 @@ pub trait Machine {
     /// Copies a part of the step's input to the program's memory.
     fn copy_input(&mut self, part: Range<usize>, address: u64);
 
-    /// The step's whole input, in memory that no later step changes.
+    /// The step's whole input.
+    fn input(&self) -> Vec<u8>;
+
+    /// The same, memory that no later step changes.
     fn keep_input(&mut self) -> &'static [u8];
 
     /// Writes `bytes` at `offset` in the log, and makes the log end there.

@@ -59,12 +59,8 @@ impl Network {
     pub fn connect(&mut self, machine: &mut dyn Machine, index: usize, far: Stream) -> Result {
         let number = (0..MAX_CONNECTIONS).find(|it| !self.links.contains_key(it));
         let number = number.ok_or(Errno::EADDRNOTAVAIL)?;
-        match ask(machine, Call::Connect, [number, index as u64], &mut [])? {
-            (0, _) => self.buffer.resize(BUFFER_SIZE, 0),
-            // Only the numbers of real errors: the others mean something to the library OS.
-            (error @ 1..134, _) => return Err(Errno::new(error as i32)),
-            _ => return Err(Errno::EIO),
-        }
+        check(ask(machine, Call::Connect, [number, index as u64], &mut [])?.0)?;
+        self.buffer.resize(BUFFER_SIZE, 0);
         self.links.insert(number, Link { far, has_sent_all: false, has_received_all: false });
         Ok(0)
     }
@@ -151,8 +147,18 @@ impl Network {
     }
 }
 
+/// Fails with the error that the gateway names, if it names one.
+pub fn check(number: u32) -> Result<()> {
+    match number {
+        0 => Ok(()),
+        // Only the numbers of real errors: the others mean something to the library OS.
+        1..134 => Err(Errno::new(number as i32)),
+        _ => Err(Errno::EIO),
+    }
+}
+
 /// The gateway's number, and how much of `bytes` it filled.
-fn ask(
+pub fn ask(
     machine: &mut dyn Machine,
     call: Call,
     arguments: [u64; 2],

@@ -1,4 +1,4 @@
-//! Signals that the process sends itself. A handler runs as a system call returns.
+//! Signals that the processes send each other and themselves. A handler runs as a system call returns.
 //!
 //! Faults never come here: the monitor ends the step.
 
@@ -10,8 +10,9 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi::USER_ID;
 use crate::context::VectorState;
-use crate::threads::MAIN_THREAD;
-use crate::{Context, Process, Registers, Result};
+use crate::family::Fate;
+use crate::threads::Threads;
+use crate::{Context, Registers, Result, System};
 
 pub const LAST_SIGNAL: u32 = 64;
 pub const UNBLOCKABLE: u64 = bit(SIGKILL) | bit(SIGSTOP);
@@ -55,7 +56,20 @@ pub struct Info {
     errno_code_and_padding: [u32; 3],
     pid: u32,
     user: u32,
-    rest: [u64; 13],
+    status: u64,
+    rest: [u64; 12],
+}
+
+impl Info {
+    /// How a child has ended.
+    pub fn of_child(pid: u32, fate: Fate) -> Self {
+        let (code, status) = match fate {
+            Fate::Exited(status) => (CLD_EXITED, status.into()),
+            Fate::Killed(signal) => (CLD_KILLED, signal.into()),
+        };
+        let (signal, errno_code_and_padding) = (SIGCHLD, [0, code, 0]);
+        Self { signal, errno_code_and_padding, pid, user: USER_ID, status, rest: [0; 12] }
+    }
 }
 
 /// What a handler finds on its stack: `struct rt_sigframe`, then the vector registers.
@@ -80,6 +94,7 @@ pub struct Alarm {
     pub interval: u64,
 }
 
+#[derive(Clone)]
 pub struct Signals {
     pub actions: [Action; LAST_SIGNAL as usize],
     /// Sent to the process while its main thread blocked them, so any thread may take them.
@@ -91,16 +106,33 @@ impl Signals {
     pub fn new() -> Self {
         Self { actions: FromZeros::new_zeroed(), pending: 0, alarm: None }
     }
+
+    /// Sends a signal to the process with these `threads`. The main one takes it if it can.
+    pub fn post(&mut self, threads: &mut Threads, signal: u32) {
+        let main = threads.main;
+        match threads.all().find(|it| it.id == main && it.blocked_signals & bit(signal) == 0) {
+            Some(thread) => thread.pending_signals |= bit(signal),
+            None => self.pending |= bit(signal),
+        }
+    }
+
+    /// A new program has none of the old one's handlers, but ignores what that did.
+    pub fn forget_handlers(&mut self) {
+        let handled = self.actions.iter_mut().filter(|action| action.handler != IGNORE);
+        handled.for_each(FromZeros::zero);
+    }
+
+    /// Whether the process has said that it will not wait for its children.
+    pub fn disowns_children(&self) -> bool {
+        let action = self.actions[SIGCHLD as usize - 1];
+        action.handler == IGNORE || action.has(SA_NOCLDWAIT)
+    }
 }
 
-impl Process {
-    /// Sends a signal to the process. As on Linux, the main thread takes it if it can.
+impl System {
+    /// Sends a signal to the process that is being served.
     pub(crate) fn raise(&mut self, signal: u32) {
-        let main = self.threads.all().find(|thread| thread.id == MAIN_THREAD);
-        match main.filter(|thread| thread.blocked_signals & bit(signal) == 0) {
-            Some(thread) => thread.pending_signals |= bit(signal),
-            None => self.signals.pending |= bit(signal),
-        }
+        self.signals.post(&mut self.threads, signal);
     }
 
     /// Sends `SIGALRM` if it is due, and says whether it was.
@@ -128,7 +160,7 @@ impl Process {
     pub(crate) fn accept(&mut self, signal: u32) -> Info {
         self.signals.pending &= !bit(signal);
         self.threads.current.pending_signals &= !bit(signal);
-        Info { signal, pid: self.pid as u32, user: USER_ID, ..Info::new_zeroed() }
+        Info { signal, pid: self.identity.pid, user: USER_ID, ..Info::new_zeroed() }
     }
 
     /// Acts on this thread's signals up to the first that has a handler, and leaves that pending.
@@ -137,7 +169,10 @@ impl Process {
             let signal = self.first_pending(!self.threads.current.blocked_signals)?;
             let action = self.signals.actions[signal as usize - 1];
             match action.handler {
-                DEFAULT if !IGNORED_BY_DEFAULT.contains(&signal) => self.die_of(signal),
+                DEFAULT if !IGNORED_BY_DEFAULT.contains(&signal) => {
+                    self.die_of(signal);
+                    return None;
+                }
                 DEFAULT | IGNORE => self.accept(signal),
                 _ => return Some(action),
             };
@@ -147,7 +182,8 @@ impl Process {
     /// Enters a handler, if one is due.
     pub(crate) fn deliver_signal(&mut self, context: &mut Context) {
         let Some(action) = self.next_handler() else { return };
-        let blocked = self.threads.current.blocked_signals;
+        let thread = &mut self.threads.current;
+        let (blocked, suspended) = (thread.blocked_signals, thread.blocked_before_suspend.take());
         let Some(signal) = self.first_pending(!blocked) else { return };
 
         let (rsp, stack) = (context.registers.rsp, &self.threads.current.signal_stack);
@@ -161,13 +197,13 @@ impl Process {
             return_address: action.restorer,
             registers: context.registers,
             vector_address: field(offset_of!(Frame, vector)),
-            blocked,
+            blocked: suspended.unwrap_or(blocked),
             info: self.accept(signal),
             vector: context.vector,
             ..Frame::new_zeroed()
         };
         if self.memory.write(address, &frame).is_err() {
-            self.die_of(SIGSEGV);
+            return self.die_of(SIGSEGV);
         }
         *context = Context { fs_base: context.fs_base, ..Context::new(action.handler, address) };
         context.registers.rdi = signal.into();
@@ -185,13 +221,17 @@ impl Process {
         // The handler's `ret` has popped the return address.
         let Ok(frame) = self.memory.read::<Frame>(context.registers.rsp.wrapping_sub(8)) else {
             self.die_of(SIGSEGV);
+            return Ok(0);
         };
         (context.registers, context.vector) = (frame.registers, frame.vector);
         self.threads.current.blocked_signals = frame.blocked & !UNBLOCKABLE;
         Ok(frame.registers.rax)
     }
 
-    fn die_of(&self, signal: u32) -> ! {
+    fn die_of(&mut self, signal: u32) {
+        if !self.identity.is_first() {
+            return self.fate = Some(Fate::Killed(signal));
+        }
         self.exit(&match NAMES.split(' ').nth(signal as usize - 1) {
             _ if signal == SIGABRT => "the runtime called abort (SIGABRT)".into(),
             Some(name) => format!("the runtime was killed by SIG{name}"),

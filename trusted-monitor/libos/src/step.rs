@@ -29,7 +29,8 @@ use rand_core::{Rng, SeedableRng};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::abi::Buffer;
-use crate::{Errno, Machine, Process, Result, Sysno};
+use crate::family::Identity;
+use crate::{Errno, Machine, Result, Sysno, System};
 
 /// Above every real descriptor, so that a function cannot close it by accident.
 pub const CHANNEL: u64 = 1 << 30;
@@ -37,6 +38,8 @@ pub const CHANNEL: u64 = 1 << 30;
 /// A flag that Linux does not use.
 pub const MAP_OBJECTS: u32 = 0x200;
 
+const CHILD_IN_TEMPLATE: &str = "a process that was started at the top level is still running, so \
+    every call would have a copy of it and of its random numbers: start it in the handler";
 const CUT_SHORT: &[u8] = b"\nhushfire: the log is full, and the rest is dropped\n";
 
 #[derive(IntoBytes, Immutable)]
@@ -66,22 +69,31 @@ impl Log {
     }
 }
 
-impl Process {
+impl System {
     /// Takes in what the monitor says of the step, and returns its kind.
     pub(crate) fn begin_step(&mut self) -> StepKind {
         let step = self.memory.machine.step();
         self.clock.begin(&step, self.memory.machine.ticks());
         self.random = ChaCha20Rng::from_seed(step.seed);
-        if self.pid != step.pid {
+        // A template has no children, so a fork or a reset finds the first process being served.
+        if self.family.first != step.pid as u32 {
+            self.locks.inherit(self.family.first, step.pid as u32);
+            (self.identity, self.family.first) =
+                (Identity::first(step.pid as u32), step.pid as u32);
+            self.family.ended.clear();
             self.memory.wipe_after_fork();
         }
-        (self.pid, self.input_read, self.log.len) = (step.pid, 0, 0);
+        (self.input_read, self.log.len) = (0, 0);
         step.kind
     }
 
     /// `readv` on the channel. In a fork, it returns once more.
     pub(crate) fn exchange(&mut self, buffers: u64, count: u64) -> Result {
         const HEADING_LEN: u64 = size_of::<Heading>() as u64;
+        // A child that returns from the handler has no caller.
+        if !self.identity.is_first() {
+            return self.exit_process(0);
+        }
         let [inbox, output]: [Buffer; 2] = self.memory.read(buffers)?;
         if count != 2 || inbox.len < HEADING_LEN {
             return Err(Errno::EINVAL);
@@ -93,9 +105,15 @@ impl Process {
         };
         self.limit_output(output.len);
         self.memory.bytes(output.address, output.len)?;
-        let pid = self.pid;
+        let is_template =
+            matches!(self.memory.machine.step().kind, StepKind::Start | StepKind::Load);
+        if is_template && outcome == Outcome::Success && !self.family.others.is_empty() {
+            self.exit(CHILD_IN_TEMPLATE);
+        }
+        let pid = self.family.first;
         let kind = self.finish(outcome, output);
-        let mut heading = Heading { kind: kind as u8, forked: self.pid != pid, seed: [0; 32] };
+        let mut heading =
+            Heading { kind: kind as u8, forked: self.family.first != pid, seed: [0; 32] };
         self.random.fill_bytes(&mut heading.seed);
         self.memory.write(inbox.address, &heading)?;
         if kind == StepKind::Load {

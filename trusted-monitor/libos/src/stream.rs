@@ -1,13 +1,15 @@
-//! Pipes, socket pairs, and the program's end of a TCP connection.
+//! Pipes, and the two of them that make a connected socket.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLIN, POLLOUT};
 
-use crate::syscalls::Address;
+use crate::descriptors::OpenFile;
+use crate::socket::Socket;
 use crate::{Errno, Result};
 
 const CAPACITY: usize = 64 << 10;
@@ -15,33 +17,31 @@ const CAPACITY: usize = 64 << 10;
 #[derive(Default)]
 struct Pipe {
     bytes: RefCell<VecDeque<u8>>,
+    /// How many bytes have left it.
+    taken: Cell<u64>,
+    /// Files on their way, each batch with the position of the byte that it was sent with.
+    files: RefCell<VecDeque<(u64, Vec<Rc<OpenFile>>)>>,
     /// One of its ends is closed.
     broken: Cell<bool>,
+}
+
+impl Pipe {
+    fn written(&self) -> u64 {
+        self.taken.get() + self.bytes.borrow().len() as u64
+    }
 }
 
 /// One end of a pipe, or of a socket pair, which has a pipe each way.
 pub struct Stream {
     incoming: Option<Rc<Pipe>>,
     outgoing: Option<Rc<Pipe>>,
-    pub tcp: Option<Box<Tcp>>,
-}
-
-pub struct Tcp {
-    /// The other end, until the network takes it.
-    pub far: Cell<Option<Stream>>,
-    pub peer: Cell<Option<Address>>,
+    /// What a socket has beside its pipes, unless it is one of a plain pair.
+    pub socket: Option<Box<RefCell<Socket>>>,
 }
 
 impl Stream {
     fn new(incoming: Option<Rc<Pipe>>, outgoing: Option<Rc<Pipe>>) -> Self {
-        Self { incoming, outgoing, tcp: None }
-    }
-
-    /// A TCP socket that is not connected yet.
-    pub fn tcp() -> Self {
-        let [mut near, far] = Self::socket_pair();
-        near.tcp = Some(Box::new(Tcp { far: Cell::new(Some(far)), peer: Cell::new(None) }));
-        near
+        Self { incoming, outgoing, socket: None }
     }
 
     /// The reading end, and the writing end.
@@ -61,6 +61,11 @@ impl Stream {
 
     pub fn available(&self) -> usize {
         self.incoming.as_ref().map_or(0, |pipe| pipe.bytes.borrow().len())
+    }
+
+    /// Whether the other end has no room to write.
+    pub fn is_backed_up(&self) -> bool {
+        self.available() >= CAPACITY
     }
 
     /// As [`Stream::read`], but leaves the bytes in the pipe.
@@ -85,7 +90,33 @@ impl Stream {
 
     /// Drops this many of the bytes that are available.
     pub fn discard(&self, len: usize) {
-        self.incoming.iter().for_each(|pipe| drop(pipe.bytes.borrow_mut().drain(..len)));
+        if let Some(pipe) = &self.incoming {
+            pipe.bytes.borrow_mut().drain(..len);
+            pipe.taken.update(|taken| taken + len as u64);
+        }
+    }
+
+    /// Sends `files` with the last `len` bytes that were written.
+    pub fn enclose(&self, files: Vec<Rc<OpenFile>>, len: u64) {
+        if let Some(pipe) = self.outgoing.as_ref().filter(|_| !files.is_empty() && len > 0) {
+            pipe.files.borrow_mut().push_back((pipe.written() - len, files));
+        }
+    }
+
+    /// The files that came with bytes that have been read.
+    pub fn take_enclosed(&self) -> Vec<Rc<OpenFile>> {
+        let Some(pipe) = &self.incoming else { return Vec::new() };
+        let mut files = pipe.files.borrow_mut();
+        let arrived = files.iter().take_while(|(at, _)| *at < pipe.taken.get()).count();
+        files.drain(..arrived).flat_map(|(_, batch)| batch).collect()
+    }
+
+    /// A count that rises whenever there may be something new to read, or new room to write.
+    pub fn activity(&self) -> u64 {
+        let broken = |pipe: &Pipe| u64::from(pipe.broken.get());
+        self.incoming.as_ref().map_or(0, |pipe| pipe.written() + broken(pipe))
+            + self.outgoing.as_ref().map_or(0, |pipe| pipe.taken.get() + broken(pipe))
+            + self.socket.as_ref().map_or(0, |socket| socket.borrow().arrivals)
     }
 
     /// A pipe that has any room takes all of a `blocking` write, which must not come back short.
@@ -112,6 +143,11 @@ impl Stream {
 
     /// The `poll` events that hold now.
     pub fn events(&self) -> u32 {
+        if let Some(socket) = &self.socket
+            && let Some(backlog) = &socket.borrow().backlog
+        {
+            return if backlog.is_empty() { 0 } else { POLLIN };
+        }
         let broken = |end: &Option<Rc<Pipe>>| end.as_ref().map(|pipe| pipe.broken.get());
         let ending = match (broken(&self.incoming), broken(&self.outgoing)) {
             (Some(true), None) => POLLHUP,

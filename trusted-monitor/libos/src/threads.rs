@@ -1,4 +1,4 @@
-//! Threads, which take turns on the one vCPU.
+//! A process's threads, which take turns on the one vCPU.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
@@ -8,9 +8,7 @@ use core::{iter, mem};
 use crate::Context;
 
 /// glibc keeps a thread's identifier in memory, so it cannot follow the pid from fork to fork.
-pub const MAIN_THREAD: u32 = 1;
-/// How long a thread that never blocks keeps the vCPU, if it makes system calls.
-const TIME_SLICE: u64 = 5_000_000;
+pub const FIRST_THREAD: u32 = 1;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Futex {
@@ -30,17 +28,21 @@ pub struct Thread {
     pub exit_futex: u64,
     pub exited: bool,
     pub blocked_signals: u64,
+    /// In `sigsuspend`, the mask that the next handler is to restore.
+    pub blocked_before_suspend: Option<u64>,
     pub pending_signals: u64,
     /// Where handlers with `SA_ONSTACK` run. Empty if there is no such stack.
     pub signal_stack: Range<u64>,
     /// When the call that it is blocked in times out, on the monotonic clock.
     pub deadline: Option<u64>,
     pub futex: Futex,
+    /// In `fsync`, the number of the volume's save that it waits for.
+    pub awaited_save: Option<u64>,
 }
 
 impl Thread {
     pub fn stop_waiting(&mut self) {
-        (self.deadline, self.futex) = (None, Futex::None);
+        (self.deadline, self.futex, self.awaited_save) = (None, Futex::None, None);
     }
 }
 
@@ -61,15 +63,15 @@ struct Parked {
 
 pub struct Threads {
     pub current: Thread,
+    /// The identifier of the one that the process began with.
+    pub main: u32,
     queue: VecDeque<Box<Parked>>,
-    last_id: u32,
-    slice_end: u64,
 }
 
 impl Threads {
-    pub fn new() -> Self {
-        let current = Thread { id: MAIN_THREAD, ..Thread::default() };
-        Self { current, queue: VecDeque::new(), last_id: MAIN_THREAD, slice_end: 0 }
+    pub fn new(main: u32, blocked_signals: u64) -> Self {
+        let current = Thread { id: main, blocked_signals, ..Thread::default() };
+        Self { current, main, queue: VecDeque::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -80,25 +82,14 @@ impl Threads {
         iter::once(&mut self.current).chain(self.queue.iter_mut().map(|parked| &mut parked.thread))
     }
 
-    /// Adds a thread, and returns its identifier.
-    pub fn spawn(&mut self, context: Context, exit_futex: u64) -> u32 {
-        self.last_id += 1;
-        let (id, blocked_signals) = (self.last_id, self.current.blocked_signals);
+    pub fn spawn(&mut self, id: u32, context: Context, exit_futex: u64) {
+        let blocked_signals = self.current.blocked_signals;
         let thread = Thread { id, exit_futex, blocked_signals, ..Thread::default() };
         self.queue.push_back(Box::new(Parked { thread, context, turn: Turn::Ready }));
-        id
-    }
-
-    pub fn end_slice(&mut self) {
-        self.slice_end = 0;
-    }
-
-    pub fn should_rotate(&self, now: u64) -> bool {
-        !self.queue.is_empty() && now >= self.slice_end
     }
 
     /// Parks the current thread, to go on with `turn`, and swaps in the one that has waited longest.
-    pub fn rotate(&mut self, context: &mut Context, turn: Turn, now: u64) -> Turn {
+    pub fn rotate(&mut self, context: &mut Context, turn: Turn) -> Turn {
         let Some(mut parked) = self.queue.pop_front() else { return turn };
         mem::swap(&mut parked.thread, &mut self.current);
         mem::swap(&mut parked.context, context);
@@ -106,7 +97,6 @@ impl Threads {
         if !parked.thread.exited {
             self.queue.push_back(parked);
         }
-        self.slice_end = now.saturating_add(TIME_SLICE);
         turn
     }
 

@@ -20,7 +20,7 @@ pub const TABLES: u64 = EXCHANGE + 0x1000;
 /// The PML4 entry that points at [`TABLES`] in every address space.
 pub const ROOT_INDEX: usize = 511;
 /// Where the monitor is unpacked and starts. The library OS follows it, after its `u64` length.
-pub const MONITOR: u64 = MONITOR_LOAD_ADDRESS + 0xc_0000;
+pub const MONITOR: u64 = MONITOR_LOAD_ADDRESS + 0xe_0000;
 /// The lowest address of the monitor's stack, which grows down from [`MONITOR`] over the packed copy.
 pub const MONITOR_STACK: u64 = MONITOR - 0x4_0000;
 /// [`Exchange::fault_address`] if no access has faulted since the trustlet was entered.

@@ -14,6 +14,7 @@ pub fn rows(workspace: &Workspace, names: &[String], json: bool) -> Result<()> {
     setup::require("curl", &["--version"], "curl")?;
     setup::require("openssl", &["version"], "openssl")?;
     setup::require("node", &["--version"], "nodejs")?;
+    setup::redis()?;
     if names.is_empty() || names.iter().any(|name| BOOT_LINUX.contains(&name.as_str())) {
         setup::ip()?;
         setup::require_file("/usr/share/ovmf/OVMF.fd", "ovmf")?;

@@ -23,6 +23,11 @@ pub fn pip() -> Result<()> {
     require("python3", &["-c", "import ensurepip"], "python3-venv")
 }
 
+/// The package of the server itself adds only a link to this program, and starts a daemon.
+pub fn redis() -> Result<()> {
+    require_file("/usr/bin/redis-check-rdb", "redis-tools")
+}
+
 pub fn ip() -> Result<()> {
     require("ip", &["-Version"], "iproute2")
 }

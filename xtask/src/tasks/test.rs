@@ -16,7 +16,7 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 9] = [
+const NOT_IN_LAB: [&str; 10] = [
     "chains",
     "executables",
     "folders",
@@ -24,6 +24,7 @@ const NOT_IN_LAB: [&str; 9] = [
     "maintenance",
     "node",
     "packages",
+    "processes",
     "service",
     "zygotes",
 ];
@@ -41,6 +42,7 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::require("socat", &["-V"], "socat")?;
     setup::require("go", &["version"], "golang-go")?;
     setup::require("node", &["--version"], "nodejs")?;
+    setup::redis()?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
 }

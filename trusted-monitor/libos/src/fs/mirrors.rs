@@ -9,9 +9,9 @@ use core::ops::Range;
 
 use rangemap::RangeMap;
 
-use super::Inode;
+use super::{Inode, WHOLE_FILE};
 use crate::Result;
-use crate::memory::{Memory, PAGE, overlap};
+use crate::memory::{COMMON, Memory, PAGE, overlap};
 
 #[derive(Clone)]
 pub struct Mirror {
@@ -44,13 +44,6 @@ impl Mirror {
         Ok(())
     }
 
-    /// Copies the file to a mapping of zeros at `addresses`. Its holes stay untouched.
-    pub fn fill(&self, memory: &mut Memory, addresses: &Range<u64>) -> Result<()> {
-        let offsets = self.offsets(addresses)?;
-        let pages = self.inode.contents()?.filled_pages(&offsets);
-        pages.into_iter().try_for_each(|page| self.refresh(memory, addresses, &(page..page + PAGE)))
-    }
-
     /// Copies the file to the mapping at `addresses`, within `wanted` offsets.
     fn refresh(
         &self,
@@ -66,24 +59,52 @@ impl Mirror {
     }
 }
 
+/// Mirrors by their addresses.
+pub type MirrorMap = RangeMap<u64, Mirror>;
+
 #[derive(Default)]
-pub struct Mirrors(RangeMap<u64, Mirror>);
+pub struct Mirrors {
+    common: MirrorMap,
+    /// Those that the process has put at fixed addresses. Its children get private copies.
+    pub private: MirrorMap,
+}
 
 impl Mirrors {
     pub fn add(&mut self, addresses: Range<u64>, mirror: Mirror) {
-        self.0.insert(addresses, mirror);
+        self.map_at(addresses.start).insert(addresses, mirror);
     }
 
-    pub fn at(&self, address: u64) -> Option<Mirror> {
-        self.0.get(&address).cloned()
+    pub fn at(&mut self, address: u64) -> Option<Mirror> {
+        self.map_at(address).get(&address).cloned()
+    }
+
+    /// The common address that shows these `len` bytes of a file, if one does.
+    pub fn showing(&mut self, inode: &Inode, offset: u64, len: u64, writable: bool) -> Option<u64> {
+        let (addresses, mirror) = self.of(inode).find(|(addresses, mirror)| {
+            let start = offset.wrapping_add(mirror.bias);
+            COMMON.contains(&start) && addresses.contains(&start) && len <= addresses.end - start
+        })?;
+        let mirror = Mirror { writable: writable || mirror.writable, ..mirror.clone() };
+        let start = offset.wrapping_add(mirror.bias);
+        self.add(addresses.clone(), mirror);
+        Some(start)
+    }
+
+    /// Copies a file to a mapping of zeros at `addresses`. Its holes stay untouched.
+    pub fn fill(&self, memory: &mut Memory, addresses: &Range<u64>, new: &Mirror) -> Result<()> {
+        self.save(memory, &new.inode, &WHOLE_FILE)?;
+        let offsets = new.offsets(addresses)?;
+        let pages = new.inode.contents()?.filled_pages(&offsets);
+        pages.into_iter().try_for_each(|page| new.refresh(memory, addresses, &(page..page + PAGE)))
     }
 
     /// Saves and forgets the mirrors at addresses that are about to be unmapped.
     pub fn remove(&mut self, memory: &Memory, addresses: &Range<u64>) -> Result<()> {
-        for (whole, mirror) in self.0.overlapping(addresses) {
+        let map = self.map_at(addresses.start);
+        for (whole, mirror) in map.overlapping(addresses) {
             mirror.save(memory, mirror.offsets(&overlap(whole, addresses))?)?;
         }
-        self.0.remove(addresses.clone());
+        map.remove(addresses.clone());
         Ok(())
     }
 
@@ -97,7 +118,12 @@ impl Mirrors {
         self.of(inode).try_for_each(|(at, mirror)| mirror.refresh(memory, at, offsets))
     }
 
-    fn of(&self, inode: &Inode) -> impl Iterator<Item = (&Range<u64>, &Mirror)> {
-        self.0.iter().filter(move |(_, mirror)| mirror.inode.number == inode.number)
+    fn of(&self, inode: &Inode) -> impl Iterator<Item = (&Range<u64>, &Mirror)> + use<'_> {
+        let (all, number) = (self.common.iter().chain(self.private.iter()), inode.number);
+        all.filter(move |(_, mirror)| mirror.inode.number == number)
+    }
+
+    fn map_at(&mut self, address: u64) -> &mut MirrorMap {
+        if COMMON.contains(&address) { &mut self.common } else { &mut self.private }
     }
 }

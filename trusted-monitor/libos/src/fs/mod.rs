@@ -1,5 +1,6 @@
 //! The file system: the image's read-only tree, with a scratch directory wherever it asks for one.
 
+mod contents;
 mod mirrors;
 mod scratch;
 
@@ -8,16 +9,19 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use core::ops::Range;
 
 use hushfire_protocol::tree::{self, Kind, Tree};
 use linux_raw_sys::general::{NAME_MAX, S_IFCHR, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 
-pub use self::mirrors::{Mirror, Mirrors};
+pub use self::contents::{CHUNK, Contents};
+pub use self::mirrors::{Mirror, MirrorMap, Mirrors};
 pub use self::scratch::{Body, Inode};
 use crate::abi::Stat;
 use crate::{Errno, Result};
 
-pub const FIRST_UMASK: u32 = 0o022;
+pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
+const FIRST_UMASK: u32 = 0o022;
 const IMAGE_DEVICE: u64 = 1;
 const MAX_LINKS_FOLLOWED: u32 = 40;
 
@@ -36,7 +40,7 @@ impl Node {
                 Kind::File => S_IFREG | 0o555,
                 Kind::Mappings | Kind::Hosts => S_IFREG | 0o444,
                 Kind::Link => S_IFLNK | 0o777,
-                Kind::Null | Kind::Zero | Kind::Random => S_IFCHR | 0o666,
+                Kind::Null | Kind::Zero | Kind::Random | Kind::Standard => S_IFCHR | 0o666,
             },
         }
     }
@@ -51,6 +55,10 @@ impl Node {
             Self::Image(node) => u64::from(node.id) + 1,
             Self::Scratch(inode) => inode.number,
         }
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.scratch().is_ok_and(|inode| inode.is_durable.get())
     }
 
     /// The node, if it can be changed.
@@ -71,11 +79,26 @@ pub struct Place {
     pub wants_directory: bool,
 }
 
+/// What differs in the file system from one process to the next.
+#[derive(Clone)]
+pub struct Bearings {
+    pub working_directory: Node,
+    pub umask: u32,
+    /// After an `execve`: the number of the link `/proc/self/exe`, and where it now leads.
+    pub program: Option<(u64, Vec<u8>)>,
+}
+
+impl Bearings {
+    pub fn new(working_directory: Node) -> Self {
+        Self { working_directory, umask: FIRST_UMASK, program: None }
+    }
+}
+
 pub struct FileSystem {
     pub tree: Tree<'static>,
     pub root: Node,
-    pub working_directory: Node,
-    pub umask: u32,
+    /// Those of the process that is being served.
+    pub bearings: Bearings,
     /// Scratch directories by the image's node, each made when it is first reached.
     mounts: RefCell<BTreeMap<u32, Rc<Inode>>>,
     last_number: Cell<u64>,
@@ -86,9 +109,8 @@ impl FileSystem {
         let root = Node::Image(tree.root()?);
         Some(Self {
             tree,
-            working_directory: root.clone(),
+            bearings: Bearings::new(root.clone()),
             root,
-            umask: FIRST_UMASK,
             mounts: Default::default(),
             last_number: (1 << 32).into(),
         })
@@ -171,6 +193,11 @@ impl FileSystem {
     /// A symbolic link's target.
     pub fn target(&self, node: &Node) -> Option<Vec<u8>> {
         match node {
+            _ if let Some((link, path)) = &self.bearings.program
+                && *link == node.number() =>
+            {
+                Some(path.clone())
+            }
             Node::Image(node) => (node.kind == Kind::Link).then(|| self.tree.data(*node).into()),
             Node::Scratch(inode) => match &inode.body {
                 Body::Link(target) => Some(target.clone()),

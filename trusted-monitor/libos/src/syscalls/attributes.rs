@@ -1,16 +1,13 @@
 //! Reading and changing what is known about a file.
 
-use alloc::rc::Rc;
-
 use linux_raw_sys::general::*;
 
 use super::open::Path;
 use super::system::{NOMINAL_MEMORY, keep_identity};
 use crate::abi::{Buffer, Stat, Timespec};
-use crate::descriptors::Object;
-use crate::fs::Node;
+use crate::fs::{CHUNK, Node};
 use crate::memory::PAGE;
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 const STREAM_DEVICE: u64 = 3;
 /// `ST_RDONLY`, in `struct statfs`.
@@ -24,16 +21,16 @@ pub fn permit(node: &Node, wanted: u32) -> Result<()> {
     if (node.mode() >> 6) & wanted == wanted { Ok(()) } else { Err(Errno::EACCES) }
 }
 
-impl Process {
+impl System {
     pub(super) fn stat(&mut self, path: Path, address: u64) -> Result {
         let open =
             self.descriptors.file(path.directory).ok().filter(|_| self.names_descriptor(path));
         let stat = match open.filter(|file| file.node().is_none()) {
             None => self.files.stat(&self.node(path)?),
             Some(file) => {
-                let is_socket = matches!(&file.object, Object::Stream(it) if it.is_socket());
+                let is_socket = file.stream().is_some_and(|it| it.is_socket());
                 let file_type = if is_socket { S_IFSOCK } else { S_IFIFO };
-                Stat::new(STREAM_DEVICE, Rc::as_ptr(&file).addr() as u64, file_type | 0o600, 0)
+                Stat::new(STREAM_DEVICE, file.number(), file_type | 0o600, 0)
             }
         };
         self.memory.write(address, &stat)
@@ -104,6 +101,8 @@ impl Process {
         i64::try_from(len).map_err(|_| Errno::EINVAL)?;
         let inode = node.scratch()?;
         let old_len = inode.contents()?.len();
+        // The chunk that is cut in two changes.
+        self.recall(inode, len..len.next_multiple_of(CHUNK))?;
         inode.contents()?.resize(len)?;
         inode.touch(self.clock.unix());
         self.mirrors.refresh(&mut self.memory, inode, &(old_len..len))?;

@@ -4,9 +4,9 @@ use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 
 use crate::descriptors::{Descriptor, Object};
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
-impl Process {
+impl System {
     pub(super) fn duplicate(&mut self, from: u64, lowest: u32, close_on_exec: bool) -> Result {
         let file = self.descriptors.file(from)?;
         self.descriptors.insert(lowest, Descriptor { file, close_on_exec })
@@ -43,9 +43,9 @@ impl Process {
             F_SETFL => {
                 file.flags.update(|flags| flags & !CHANGEABLE | argument as u32 & CHANGEABLE)
             }
-            // A process never conflicts with its own locks.
-            F_GETLK => return self.memory.write(argument, &(F_UNLCK as u16)),
-            F_SETLK | F_SETLKW => {}
+            F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
+                return self.lock_range(descriptor, command, argument);
+            }
             _ => return Err(Errno::EINVAL),
         }
         Ok(0)

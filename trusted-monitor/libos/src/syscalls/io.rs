@@ -9,9 +9,9 @@ use linux_raw_sys::general::{
 use rand_core::Rng;
 
 use crate::abi::Buffer;
-use crate::descriptors::{MAX_EVENT_COUNT, Object};
+use crate::descriptors::{MAX_EVENT_COUNT, Object, OpenFile};
 use crate::fs::Node;
-use crate::{BLOCKED_RESTARTABLE, Errno, Process, Result};
+use crate::{BLOCKED_RESTARTABLE, Errno, Result, System};
 
 /// Turns "not now" into waiting, for a caller that is `blocking`.
 pub fn or_block(result: Result<usize>, blocking: bool) -> Result {
@@ -36,7 +36,7 @@ fn positioned(
     Ok(len)
 }
 
-impl Process {
+impl System {
     pub(super) fn read(&mut self, descriptor: u64, buffer: Buffer, offset: Option<u64>) -> Result {
         let file = self.descriptors.file(descriptor)?;
         let result = match &file.object {
@@ -74,11 +74,7 @@ impl Process {
                 positioned(position, offset, |start| self.write_node(node, start, buffer))
             }
             _ if offset.is_some() => Err(Errno::ESPIPE),
-            Object::Output => {
-                self.limit_output(self.output.len() as u64 + buffer.len);
-                self.output.extend_from_slice(bytes);
-                Ok(bytes.len())
-            }
+            Object::Output => return self.write_output(buffer),
             Object::Log => {
                 self.log.append(&*self.memory.machine, bytes);
                 Ok(bytes.len())
@@ -121,21 +117,27 @@ impl Process {
 
     pub(super) fn seek(&mut self, descriptor: u64, offset: i64, whence: u32) -> Result {
         let file = self.descriptors.file(descriptor)?;
-        let Object::Node { node, position, .. } = &file.object else { return Err(Errno::ESPIPE) };
-        let base = match whence {
-            SEEK_SET => 0,
-            SEEK_CUR => position.get(),
-            SEEK_END => self.files.stat(node).size,
+        let Object::Node { position, .. } = &file.object else { return Err(Errno::ESPIPE) };
+        position.set(self.position_of(&file, offset, whence)?);
+        Ok(position.get())
+    }
+
+    pub(super) fn position_of(&self, file: &OpenFile, offset: i64, whence: u32) -> Result {
+        let base = match (whence, &file.object) {
+            (SEEK_SET, _) => 0,
+            (SEEK_CUR, Object::Node { position, .. }) => position.get(),
+            (SEEK_END, Object::Node { node, .. }) => self.files.stat(node).size,
             _ => return Err(Errno::EINVAL),
         };
         let target = (base as i64).checked_add(offset).and_then(|it| u64::try_from(it).ok());
-        position.set(target.ok_or(Errno::EINVAL)?);
-        Ok(position.get())
+        target.ok_or(Errno::EINVAL)
     }
 
     fn read_node(&mut self, node: &Node, start: u64, buffer: Buffer) -> Result<usize> {
         if let Node::Scratch(inode) = node {
-            self.mirrors.save(&self.memory, inode, &(start..start.saturating_add(buffer.len)))?;
+            let offsets = start..start.saturating_add(buffer.len).min(inode.contents()?.len());
+            self.recall(inode, offsets.clone())?;
+            self.mirrors.save(&self.memory, inode, &offsets)?;
         }
         let bytes = self.memory.bytes_mut(buffer.address, buffer.len)?;
         match node {
@@ -144,7 +146,7 @@ impl Process {
                 Kind::Zero => bytes.fill(0),
                 Kind::Random => self.random.fill_bytes(bytes),
                 Kind::Directory | Kind::Scratch => return Err(Errno::EISDIR),
-                Kind::File | Kind::Link | Kind::Null | Kind::Mappings | Kind::Hosts => {
+                _ => {
                     let rest =
                         self.files.tree.data(*node).get(start as usize..).unwrap_or_default();
                     let len = rest.len().min(bytes.len());
@@ -159,6 +161,7 @@ impl Process {
     fn write_node(&mut self, node: &Node, start: u64, buffer: Buffer) -> Result<usize> {
         // Of the image's nodes, only devices can be opened for writing.
         let Node::Scratch(inode) = node else { return Ok(buffer.len as usize) };
+        self.recall(inode, start..start.saturating_add(buffer.len))?;
         let len = inode.contents()?.write(start, self.memory.bytes(buffer.address, buffer.len)?)?;
         inode.touch(self.clock.unix());
         self.mirrors.refresh(&mut self.memory, inode, &(start..start + len as u64))?;

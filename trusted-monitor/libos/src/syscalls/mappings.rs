@@ -9,15 +9,14 @@ use hushfire_protocol::trustlet::{EXECUTE, READ, WRITE};
 use linux_raw_sys::general::*;
 
 use crate::fs::{Mirror, Node};
-use crate::memory::{Origin, PAGE, Region, pages};
-use crate::{Errno, Process, Result};
+use crate::memory::{COMMON, Origin, PAGE, PRIVATE, Region, pages};
+use crate::{Errno, Result, System};
 
 const PERMISSIONS: u64 = READ | WRITE | EXECUTE;
 const _: () =
     assert!(READ == PROT_READ as u64 && WRITE == PROT_WRITE as u64 && EXECUTE == PROT_EXEC as u64);
-const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
-impl Process {
+impl System {
     pub(super) fn map(
         &mut self,
         address: u64,
@@ -40,7 +39,18 @@ impl Process {
         } else {
             None
         };
-        let range = match pages(address, len) {
+        let is_fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0;
+        let writable = permissions & WRITE != 0;
+        match &node {
+            _ if !shared || is_fixed => {}
+            Some(Node::Scratch(inode)) => {
+                return Ok(self.share_file(inode.clone(), (offset, len), writable)?.start);
+            }
+            Some(Node::Image(file)) if file.kind == Kind::File => {}
+            _ => return Ok(self.share_zeros(len)?.start),
+        }
+        let private = |range: Range<u64>| (range.end <= PRIVATE.end).then_some(range);
+        let range = match pages(address, len).and_then(|it| private(it).ok_or(Errno::ENOMEM)) {
             wanted if flags & MAP_FIXED != 0 => wanted?,
             Ok(wanted) if self.memory.is_free(&wanted) => wanted,
             wanted if flags & MAP_FIXED_NOREPLACE != 0 => return wanted.and(Err(Errno::EEXIST)),
@@ -49,31 +59,44 @@ impl Process {
         let start = range.start;
         self.mirrors.remove(&self.memory, &range)?;
         match node {
-            Some(Node::Image(file)) if file.kind == Kind::File => {
-                let len = (self.files.tree.data(file).len() as u64).saturating_sub(offset);
-                self.memory.map_image(range, permissions, file, offset, len)?;
+            Some(Node::Scratch(inode)) if shared => {
+                self.pin(&inode)?;
+                // It stays writable, so that it can be refreshed.
+                let file = Node::Scratch(inode.clone());
+                self.map_file(range.clone(), permissions | READ | WRITE, &file, offset)?;
+                self.mirrors
+                    .add(range, Mirror { inode, bias: start.wrapping_sub(offset), writable });
             }
-            Some(Node::Scratch(inode)) => {
-                let (bias, writable) = (start.wrapping_sub(offset), permissions & WRITE != 0);
-                let mirror = Mirror { inode, bias, writable };
-                self.copy_in(range.clone(), &mirror)?;
-                if shared {
-                    // It stays writable, so that it can be refreshed.
-                    self.memory.protect(range.clone(), permissions | READ | WRITE)?;
-                    self.mirrors.add(range, mirror);
-                } else {
-                    self.memory.protect(range, permissions)?;
-                }
-            }
+            Some(file) if file.is(S_IFREG) => self.map_file(range, permissions, &file, offset)?,
+            _ if permissions == 0 && self.memory.is_free(&range) => self.memory.reserve(range),
             _ => self.memory.map(range, Region { permissions, origin: Origin::Zeros })?,
         }
         Ok(start)
     }
 
-    fn copy_in(&mut self, range: Range<u64>, mirror: &Mirror) -> Result<()> {
-        self.mirrors.save(&self.memory, &mirror.inode, &WHOLE_FILE)?;
-        self.memory.map(range.clone(), Region { origin: Origin::Copy, ..Region::DATA })?;
-        mirror.fill(&mut self.memory, &range)
+    /// Maps a file privately. The monitor maps only the image, so any other is copied.
+    pub(crate) fn map_file(
+        &mut self,
+        range: Range<u64>,
+        permissions: u64,
+        file: &Node,
+        offset: u64,
+    ) -> Result<()> {
+        match file {
+            Node::Image(file) => {
+                let len = (self.files.tree.data(*file).len() as u64).saturating_sub(offset);
+                self.memory.map_image(range, permissions, *file, offset, len)
+            }
+            Node::Scratch(inode) => {
+                let len = inode.contents()?.len();
+                self.recall(inode, offset..len.min(offset + (range.end - range.start)))?;
+                let bias = range.start.wrapping_sub(offset);
+                let copy = Mirror { inode: inode.clone(), bias, writable: false };
+                self.memory.map(range.clone(), Region { origin: Origin::Copy, ..Region::DATA })?;
+                self.mirrors.fill(&mut self.memory, &range, &copy)?;
+                self.memory.protect(range, permissions)
+            }
+        }
     }
 
     /// The text of `/proc/self/maps`. Only the image's files are named there.
@@ -100,12 +123,15 @@ impl Process {
 
     pub(super) fn unmap(&mut self, address: u64, len: u64) -> Result {
         let range = pages(address, len).map_err(|_| Errno::EINVAL)?;
+        if COMMON.contains(&address) {
+            return self.unshare(range).map(|()| 0);
+        }
         self.mirrors.remove(&self.memory, &range)?;
         self.memory.unmap(range).map(|()| 0)
     }
 
     pub(super) fn protect(&mut self, address: u64, len: u64, protection: u64) -> Result {
-        if len != 0 {
+        if len != 0 && !COMMON.contains(&address) {
             self.memory.protect(pages(address, len)?, protection & PERMISSIONS)?;
         }
         Ok(0)
@@ -121,9 +147,9 @@ impl Process {
                 let range = pages(address, len)?;
                 let region = self.memory.region(&range).filter(|it| it.origin == Origin::Zeros);
                 region.ok_or(Errno::EINVAL)?;
-                self.memory.wiped_on_fork.insert(range);
+                self.memory.layout.wiped_on_fork.insert(range);
             }
-            MADV_KEEPONFORK => self.memory.wiped_on_fork.remove(pages(address, len)?),
+            MADV_KEEPONFORK => self.memory.layout.wiped_on_fork.remove(pages(address, len)?),
             _ => {}
         }
         Ok(0)
@@ -148,18 +174,21 @@ impl Process {
         } else if flags != MREMAP_MAYMOVE {
             return Err(Errno::ENOMEM);
         }
-        let new = self.memory.find_room(len)?;
-        if let Some(mirror) = self.mirrors.at(address) {
-            let bias = mirror.bias.wrapping_add(new.start).wrapping_sub(address);
-            let mirror = Mirror { bias, ..mirror };
-            self.copy_in(new.clone(), &mirror)?;
-            self.mirrors.add(new.clone(), mirror);
-        } else if region == Region::DATA {
-            self.memory.map(new.clone(), region)?;
-            self.move_data(old.clone(), new.start)?;
-        } else {
-            return Err(Errno::ENOMEM);
-        }
+        let new = match self.mirrors.at(address) {
+            Some(Mirror { inode, bias, writable }) => {
+                self.share_file(inode, (address.wrapping_sub(bias), len), writable)?
+            }
+            None if COMMON.contains(&address) => {
+                let new = self.share_zeros(len)?;
+                self.move_data(old, new.start).map(|()| new)?
+            }
+            None if region == Region::DATA => {
+                let new = self.memory.find_room(len)?;
+                self.memory.map(new.clone(), region)?;
+                self.move_data(old, new.start).map(|()| new)?
+            }
+            None => return Err(Errno::ENOMEM),
+        };
         self.unmap(address, old_len)?;
         Ok(new.start)
     }

@@ -1,13 +1,17 @@
 //! The table of system calls. Each module beside it answers one family.
 
 mod attributes;
+mod connections;
 mod control;
-mod internet;
+mod execute;
 mod io;
+mod locks;
 mod mappings;
+mod messages;
 mod names;
 mod open;
 mod poll;
+mod processes;
 mod scheduling;
 mod signals;
 mod sockets;
@@ -15,7 +19,6 @@ mod system;
 mod threads;
 mod time;
 
-use alloc::format;
 use core::mem;
 
 use hushfire_protocol::trustlet::{Call, OBJECTS};
@@ -24,17 +27,16 @@ use linux_raw_sys::general::{
     O_WRONLY, SCHED_NORMAL,
 };
 
-pub use self::internet::Address;
 use self::open::Path;
 use self::poll::milliseconds;
 use self::scheduling::priorities;
 use self::system::keep_identity;
+use self::threads::SHARING_VFORK;
 use crate::abi::{Buffer, Timespec, Timeval, USER_ID};
-use crate::memory::pages;
 use crate::step::{CHANNEL, MAP_OBJECTS};
-use crate::{Context, Errno, Process, Registers, Result, Sysno};
+use crate::{Context, Errno, Registers, Result, Sysno, System};
 
-impl Process {
+impl System {
     #[rustfmt::skip]
     pub(crate) fn dispatch(&mut self, context: &mut Context) -> Result {
         use Sysno::*;
@@ -75,15 +77,17 @@ impl Process {
             chdir => self.change_directory(path(a)),
             fchdir => self.change_directory(descriptor(a)),
 
-            close => self.descriptors.close(a),
+            close => self.close(a),
             close_range => self.close_range(a as u32, b as u32, c),
             dup => self.duplicate(a, 0, false),
             dup2 => self.duplicate_onto(a, b as u32, None),
             dup3 => self.duplicate_onto(a, b as u32, Some(c as u32)),
             fcntl => self.control(a, b as u32, c),
             ioctl => self.control_device(a, b as u32, c),
-            // Nothing is stored, and no other process could hold a lock.
-            fsync | fdatasync | syncfs | fadvise64 | flock => self.descriptors.file(a).map(|_| 0),
+            flock => self.lock_file(a, b as u32),
+            fsync | fdatasync | syncfs => self.synchronise(self.descriptors.file(a)?.node()),
+            sync => self.save_volume(),
+            fadvise64 | sync_file_range => self.descriptors.file(a).map(|_| 0),
 
             stat => self.stat(path(a), b),
             lstat => self.stat(link_itself(a), b),
@@ -106,7 +110,7 @@ impl Process {
             utimensat => self.change_times(if b == 0 { descriptor(a) } else { at(a, b, d) }, c),
             truncate => self.truncate(path(a), b),
             ftruncate => self.truncate_open(a, b),
-            umask => Ok(mem::replace(&mut self.files.umask, a as u32 & 0o777).into()),
+            umask => Ok(mem::replace(&mut self.files.bearings.umask, a as u32 & 0o777).into()),
 
             mkdir => self.make_directory(path(a), b as u32),
             mkdirat => self.make_directory(at(a, b, 0), c as u32),
@@ -127,8 +131,7 @@ impl Process {
             mprotect => self.protect(a, b, c),
             mremap => self.remap(a, b, c, d as u32),
             madvise => self.advise(a, b, c as u32),
-            // A file takes in its mapping's changes when it is read, so only the range is checked.
-            msync => pages(a, b.max(1)).map(|_| 0),
+            msync => self.synchronise_mapping(a, b, c as u32),
 
             pipe => self.pipe(a, 0),
             pipe2 => self.pipe(a, b as u32),
@@ -144,7 +147,11 @@ impl Process {
             getsockopt => self.socket_option(a, b as u32, c as u32, d, e),
             setsockopt => self.socket(a, |_, _| Ok(0)),
             socket => self.open_socket(a as u32, b as u32),
-            connect => self.connect(a, b),
+            connect => self.connect(a, buffer),
+            bind => self.bind(a, buffer),
+            listen => self.listen(a),
+            accept => self.accept_connection(a, [b, c], 0),
+            accept4 => self.accept_connection(a, [b, c], d as u32),
 
             poll => self.poll(a, b, milliseconds(c)),
             ppoll => self.poll(a, b, self.timeout::<1>(c)?),
@@ -164,7 +171,13 @@ impl Process {
             nanosleep => self.sleep(CLOCK_MONOTONIC, 0, a, b),
             clock_nanosleep => self.sleep(a as u32, b as u32, c, d),
 
-            clone => self.clone_thread(context, a as u32, b, c, d, e),
+            clone => self.start_task(context, a as u32, [b, c, d, e]),
+            fork => self.start_task(context, 0, [0; 4]),
+            vfork => self.start_task(context, SHARING_VFORK, [0; 4]),
+            execve => self.execute(context, path(a), [b, c]),
+            execveat => self.execute(context, at(a, b, e), [c, d]),
+            wait4 => self.wait_for_status(a as i32, b, c as u32, d),
+            waitid => self.wait_for_info((a as u32, b as i32), c, d as u32, e),
             futex => self.futex(a, b as u32, c as u32, d, f as u32),
             exit => self.exit_thread(a as u8),
             exit_group => self.exit_process(a as u8),
@@ -179,6 +192,7 @@ impl Process {
             rt_sigtimedwait => self.wait_for_signal(a, b, self.timeout::<1>(c)?),
             rt_sigreturn => self.return_from_handler(context),
             sigaltstack => self.set_signal_stack(context.registers.rsp, a, b),
+            rt_sigsuspend => self.suspend(a),
             pause => self.wait(None).map(|()| 0),
             kill => self.kill(a as i32, b),
             tkill => self.kill_thread(a as u32, b),
@@ -187,7 +201,13 @@ impl Process {
             getitimer => self.set_timer(a as u32, 0, b),
             setitimer => self.set_timer(a as u32, b, c),
 
-            getpid | getpgrp | getpgid | getsid => Ok(self.pid),
+            getpid => Ok(self.identity.pid.into()),
+            getppid => Ok(self.identity.parent.into()),
+            getpgrp => Ok(self.identity.group.into()),
+            getpgid => Ok(self.process(a)?.group.into()),
+            getsid => Ok(self.process(a)?.session.into()),
+            setpgid => self.set_group(a, b as u32),
+            setsid => self.start_session(),
             getuid | geteuid | getgid | getegid => Ok(USER_ID.into()),
             getresuid | getresgid => [a, b, c].into_iter().try_fold(0, |_, to| self.memory.write(to, &USER_ID)),
             setuid | setgid => keep_identity(&[a]),
@@ -202,7 +222,6 @@ impl Process {
             getcpu => self.cpu_and_node(a, b),
             // Linux returns 20 less the nice value.
             getpriority => Ok(20),
-            wait4 | waitid => Err(Errno::ECHILD),
 
             sched_getaffinity => self.named(a)?.affinity(b, c),
             sched_setaffinity => self.named(a)?.set_affinity(b, c),
@@ -213,27 +232,17 @@ impl Process {
             sched_get_priority_min => priorities(a as u32).map(|[lowest, _]| lowest),
             sched_get_priority_max => priorities(a as u32).map(|[_, highest]| highest),
 
-            // True as they stand, or with nothing to do in a lone process that never swaps or takes
-            // a fault of its own.
-            getppid | getgroups | set_robust_list | mlock | munlock | mbind
-            | sync => Ok(0),
-            setgroups | setsid | setpgid | chroot | mknod | mknodat | clock_settime
-            | settimeofday => Err(Errno::EPERM),
+            // True as they stand, or with nothing to do in a system that never swaps.
+            getgroups | set_robust_list | mlock | munlock | mbind => Ok(0),
+            setgroups | chroot | mknod | mknodat | clock_settime | settimeofday => Err(Errno::EPERM),
             getxattr | lgetxattr | fgetxattr | setxattr | lsetxattr | fsetxattr | listxattr
             | llistxattr | flistxattr | fallocate => Err(Errno::EOPNOTSUPP),
             prctl => Err(Errno::EINVAL),
             // Their callers fall back on calls above, so they are not worth a line in the log.
-            clone3 | statx | rseq | sendfile | copy_file_range | fchmodat2 => Err(Errno::ENOSYS),
+            clone3 | statx | rseq | sendfile | copy_file_range | fchmodat2
+            | pidfd_open => Err(Errno::ENOSYS),
 
             _ => self.missing(rax as u32),
         }
-    }
-
-    fn exit_process(&mut self, status: u8) -> Result {
-        match &mut self.executable {
-            Some(executable) => executable.status = Some(status),
-            None => self.exit(&format!("the runtime exited with status {status}")),
-        }
-        Ok(0)
     }
 }

@@ -7,7 +7,7 @@ use linux_raw_sys::general::{AT_SYMLINK_FOLLOW, RENAME_NOREPLACE, S_IFDIR, W_OK}
 use super::attributes::permit;
 use super::open::Path;
 use crate::fs::{Body, Inode, Node, Place};
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 /// The place's directory, if its entries may change.
 fn writable(place: &Place) -> Result<&Rc<Inode>> {
@@ -26,10 +26,13 @@ fn check_removable(node: &Node, directory: bool) -> Result<()> {
     }
 }
 
-impl Process {
+impl System {
     pub(super) fn create(&mut self, place: &Place, body: Body, permissions: u32) -> Result<Node> {
         let inode = self.files.new_inode(body, permissions, self.clock.unix());
         self.name(place, &inode)?;
+        if place.directory.is_durable() {
+            self.add_to_volume(&inode);
+        }
         Ok(Node::Scratch(inode))
     }
 
@@ -42,7 +45,11 @@ impl Process {
 
     pub(super) fn make_directory(&mut self, path: Path, mode: u32) -> Result {
         let place = self.place(path, false)?;
-        self.create(&place, Body::directory(place.directory.clone()), mode & !self.files.umask)?;
+        self.create(
+            &place,
+            Body::directory(place.directory.clone()),
+            mode & !self.files.bearings.umask,
+        )?;
         Ok(0)
     }
 
@@ -56,7 +63,11 @@ impl Process {
         match self.place(from, from.flags & AT_SYMLINK_FOLLOW != 0)?.node.ok_or(Errno::ENOENT)? {
             node if node.is(S_IFDIR) => Err(Errno::EPERM),
             Node::Image(_) => Err(Errno::EXDEV),
-            Node::Scratch(inode) => self.name(&self.place(to, false)?, &inode).map(|()| 0),
+            Node::Scratch(inode) => match self.place(to, false)? {
+                // A catalogue gives each file one name.
+                to if to.directory.is_durable() || inode.is_durable.get() => Err(Errno::EPERM),
+                to => self.name(&to, &inode).map(|()| 0),
+            },
         }
     }
 
@@ -72,6 +83,9 @@ impl Process {
         let node = from.node.as_ref().ok_or(Errno::ENOENT)?;
         let (source, target) = (writable(&from)?, writable(&to)?);
         target.directory()?.parent.as_ref().ok_or(Errno::ENOENT)?;
+        if source.is_durable != target.is_durable {
+            return Err(Errno::EXDEV);
+        }
         let is_dots = |place: &Place| matches!(&place.name[..], b"." | b"..");
         if flags & !RENAME_NOREPLACE != 0
             || is_dots(&from)

@@ -10,7 +10,7 @@ use super::attributes::permit;
 use crate::abi::Buffer;
 use crate::descriptors::Object;
 use crate::fs::{Body, Node, Place};
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 /// The length of `struct linux_dirent64` up to its name, and the offset of its own length.
 const ENTRY_HEADER_LEN: usize = 19;
@@ -24,10 +24,10 @@ pub struct Path {
     pub flags: u32,
 }
 
-/// Other names for descriptors 0 to 2.
-const STANDARD_STREAMS: [&[u8]; 3] = [b"/dev/stdin", b"/dev/stdout", b"/dev/stderr"];
+/// The names of descriptors 0 to 2.
+const STANDARD_STREAMS: [&[u8]; 3] = [b"stdin", b"stdout", b"stderr"];
 
-impl Process {
+impl System {
     pub(super) fn place(&self, path: Path, follow: bool) -> Result<Place> {
         let text = self.memory.path(path.address)?;
         let start =
@@ -50,27 +50,30 @@ impl Process {
 
     fn start_of(&self, path: Path) -> Result<Node> {
         if path.directory as i32 == AT_FDCWD {
-            return Ok(self.files.working_directory.clone());
+            return Ok(self.files.bearings.working_directory.clone());
         }
         self.descriptors.file(path.directory)?.node().cloned().ok_or(Errno::ENOTDIR)
     }
 
     pub(super) fn open(&mut self, path: Path, flags: u32, mode: u32) -> Result {
-        let name = self.memory.path(path.address)?;
-        if let Some(number) = STANDARD_STREAMS.iter().position(|it| *it == name) {
-            return self.duplicate(number as u64, 0, flags & O_CLOEXEC != 0);
-        }
         let has = |wanted| flags & wanted == wanted;
         let place = self.place(path, !has(O_NOFOLLOW) && !has(O_CREAT | O_EXCL))?;
         let node = match &place.node {
             None if has(O_CREAT) && place.wants_directory => return Err(Errno::EISDIR),
-            None if has(O_CREAT) => self.create(&place, Body::file(), mode & !self.files.umask)?,
+            None if has(O_CREAT) => {
+                self.create(&place, Body::file(), mode & !self.files.bearings.umask)?
+            }
             None => return Err(Errno::ENOENT),
             Some(_) if has(O_CREAT | O_EXCL) => return Err(Errno::EEXIST),
             Some(node) if has(O_DIRECTORY) && !node.is(S_IFDIR) => return Err(Errno::ENOTDIR),
             Some(_) if has(O_TMPFILE) => return Err(Errno::EOPNOTSUPP),
             Some(node) if has(O_PATH) => node.clone(),
             Some(node) if node.is(S_IFLNK) => return Err(Errno::ELOOP),
+            Some(node) if node.is(S_IFSOCK) => return Err(Errno::ENXIO),
+            Some(Node::Image(node)) if node.kind == Kind::Standard => {
+                let number = STANDARD_STREAMS.iter().position(|it| *it == node.name);
+                return self.duplicate(number.ok_or(Errno::ENXIO)? as u64, 0, has(O_CLOEXEC));
+            }
             Some(node) => {
                 let wanted = match flags & O_ACCMODE {
                     O_RDONLY => R_OK,
@@ -153,7 +156,7 @@ impl Process {
     }
 
     pub(super) fn working_directory(&mut self, buffer: Buffer) -> Result {
-        let mut path = self.files.path_of(&self.files.working_directory)?;
+        let mut path = self.files.path_of(&self.files.bearings.working_directory)?;
         path.push(0);
         if path.len() as u64 > buffer.len {
             return Err(Errno::ERANGE);
@@ -164,7 +167,7 @@ impl Process {
 
     pub(super) fn change_directory(&mut self, path: Path) -> Result {
         let node = Some(self.node(path)?).filter(|node| node.is(S_IFDIR));
-        self.files.working_directory = node.ok_or(Errno::ENOTDIR)?;
+        self.files.bearings.working_directory = node.ok_or(Errno::ENOTDIR)?;
         Ok(0)
     }
 }

@@ -8,8 +8,8 @@ use linux_raw_sys::general::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::abi::EpollEvent;
-use crate::descriptors::{MAX_DESCRIPTORS, Object, ready};
-use crate::{Errno, Process, Result};
+use crate::descriptors::{Interest, MAX_DESCRIPTORS, Object};
+use crate::{Errno, Result, System};
 
 /// `struct pollfd`.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -25,7 +25,7 @@ pub fn milliseconds(argument: u64) -> Option<u64> {
     u64::try_from(argument as i32).ok().map(|milliseconds| milliseconds * 1_000_000)
 }
 
-impl Process {
+impl System {
     /// `count`, once that is not zero or the timeout has passed.
     fn count_or_wait(&mut self, count: u64, timeout: Option<u64>) -> Result {
         if count == 0 {
@@ -100,20 +100,18 @@ impl Process {
             _ => return Err(Errno::EINVAL),
         };
         let (key, file) = (descriptor as u32, Rc::downgrade(&file));
-        let known = interests.get(&key).is_some_and(|(watched, _)| watched.ptr_eq(&file));
+        let known = interests.get(&key).is_some_and(|it| it.file.ptr_eq(&file));
         match (operation, known) {
             (EPOLL_CTL_ADD, true) => return Err(Errno::EEXIST),
             (EPOLL_CTL_MOD | EPOLL_CTL_DEL, false) => return Err(Errno::ENOENT),
-            (EPOLL_CTL_ADD | EPOLL_CTL_MOD, _) => {
-                interests.insert(key, (file, self.memory.read(event)?))
-            }
+            (EPOLL_CTL_ADD | EPOLL_CTL_MOD, _) => interests
+                .insert(key, Interest { file, event: self.memory.read(event)?, reported: None }),
             (EPOLL_CTL_DEL, _) => interests.remove(&key),
             _ => return Err(Errno::EINVAL),
         };
         Ok(0)
     }
 
-    /// Edge-triggered interests are reported by level, which only adds wake-ups.
     pub(super) fn epoll_wait(
         &mut self,
         epoll: u64,
@@ -127,12 +125,10 @@ impl Process {
         };
         let mut found = Vec::new();
         for interest in interests.borrow_mut().values_mut() {
-            let events = ready(interest);
+            let events = interest.ready();
             if events != 0 && found.len() < limit as usize {
-                found.push(EpollEvent { events, data: interest.1.data });
-                if interest.1.events & EPOLLONESHOT != 0 {
-                    interest.1.events = EPOLLONESHOT;
-                }
+                found.push(EpollEvent { events, data: interest.event.data });
+                interest.mark_reported();
             }
         }
         self.memory.write(address, &found[..])?;

@@ -4,7 +4,7 @@ use linux_raw_sys::general::{
     SCHED_BATCH, SCHED_DEADLINE, SCHED_FIFO, SCHED_IDLE, SCHED_NORMAL, SCHED_RR,
 };
 
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 const FIRST_CPU_ONLY: u8 = 1;
 
@@ -17,13 +17,14 @@ pub fn priorities(policy: u32) -> Result<[u64; 2]> {
     }
 }
 
-impl Process {
-    /// The process, if `id` names it or one of its threads. Zero names the caller.
+impl System {
+    /// The system, if `id` names a process or a thread. Zero names the caller.
     pub(super) fn named(&mut self, id: u64) -> Result<&mut Self> {
         let id = id as u32;
         let found = id == 0
-            || u64::from(id) == self.pid
-            || self.threads.all().any(|thread| thread.id == id);
+            || self.processes().any(|(process, threads, _)| {
+                process.pid == id || threads.all().any(|thread| thread.id == id)
+            });
         if found { Ok(self) } else { Err(Errno::ESRCH) }
     }
 

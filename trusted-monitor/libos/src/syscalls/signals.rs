@@ -6,7 +6,7 @@ use linux_raw_sys::general::{
 
 use crate::abi::{NANOS_PER_SECOND, Timeval};
 use crate::signals::{Alarm, LAST_SIGNAL, UNBLOCKABLE, bit};
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 /// The signal that an argument names. Zero is none, and only asks whether the target exists.
 fn signal(argument: u64) -> Result<Option<u32>> {
@@ -17,7 +17,7 @@ fn signal(argument: u64) -> Result<Option<u32>> {
     }
 }
 
-impl Process {
+impl System {
     /// `sigaltstack`. A `stack_t` is an address, flags and a size.
     pub(super) fn set_signal_stack(&mut self, rsp: u64, new: u64, old: u64) -> Result {
         let stack = self.threads.current.signal_stack.clone();
@@ -73,18 +73,28 @@ impl Process {
         Ok(signal.into())
     }
 
-    pub(super) fn kill(&mut self, pid: i32, number: u64) -> Result {
-        if pid != 0 && u64::from(pid.unsigned_abs()) != self.pid {
-            return Err(Errno::ESRCH);
+    pub(super) fn suspend(&mut self, mask: u64) -> Result {
+        let (mask, thread) = (self.memory.read::<u64>(mask)?, &mut self.threads.current);
+        thread.blocked_before_suspend.get_or_insert(thread.blocked_signals);
+        thread.blocked_signals = mask & !UNBLOCKABLE;
+        self.wait(None).map(|()| 0)
+    }
+
+    pub(super) fn kill(&mut self, target: i32, number: u64) -> Result {
+        let (signal, sender) = (signal(number)?, self.identity);
+        let mut found = self.family.ended.iter().any(|(it, _)| sender.names(target, it));
+        for (identity, threads, signals) in self.processes() {
+            if sender.names(target, identity) && (target != -1 || identity.pid != sender.pid) {
+                signal.into_iter().for_each(|signal| signals.post(threads, signal));
+                found = true;
+            }
         }
-        if let Some(signal) = signal(number)? {
-            self.raise(signal);
-        }
-        Ok(0)
+        found.then_some(0).ok_or(Errno::ESRCH)
     }
 
     pub(super) fn kill_thread(&mut self, id: u32, number: u64) -> Result {
-        let thread = self.threads.all().find(|thread| thread.id == id).ok_or(Errno::ESRCH)?;
+        let mut threads = self.processes().flat_map(|(_, threads, _)| threads.all());
+        let thread = threads.find(|thread| thread.id == id).ok_or(Errno::ESRCH)?;
         thread.pending_signals |= signal(number)?.map_or(0, bit);
         Ok(0)
     }

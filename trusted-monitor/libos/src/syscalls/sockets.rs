@@ -6,30 +6,18 @@ use linux_raw_sys::general::{
     EFD_SEMAPHORE, O_CLOEXEC, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, SIGPIPE,
 };
 use linux_raw_sys::net::*;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Address;
 use super::io::or_block;
 use crate::abi::Buffer;
 use crate::descriptors::Object;
+use crate::socket::Address;
 use crate::stream::Stream;
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 /// The `SOCK_` and `EFD_` flags of these names have the same values.
 pub const CREATION_FLAGS: u32 = O_CLOEXEC | O_NONBLOCK;
 
-/// `struct msghdr`.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Message {
-    name: Buffer,
-    buffers: u64,
-    count: u64,
-    control: Buffer,
-    flags: u64,
-}
-
-impl Process {
+impl System {
     pub(super) fn pipe(&mut self, address: u64, flags: u32) -> Result {
         self.open_pair(
             address,
@@ -76,10 +64,10 @@ impl Process {
 
     pub(super) fn send(&mut self, descriptor: u64, buffer: Buffer, flags: u32) -> Result {
         let blocking = self.is_blocking(descriptor, flags)?;
-        self.socket(descriptor, |process, stream| {
-            let result = stream.write(process.memory.bytes(buffer.address, buffer.len)?, blocking);
+        self.socket(descriptor, |system, stream| {
+            let result = stream.write(system.memory.bytes(buffer.address, buffer.len)?, blocking);
             if result == Err(Errno::EPIPE) && flags & MSG_NOSIGNAL == 0 {
-                process.raise(SIGPIPE);
+                system.raise(SIGPIPE);
             }
             or_block(result, blocking)
         })
@@ -93,34 +81,14 @@ impl Process {
         sender_len: u64,
     ) -> Result {
         let blocking = self.is_blocking(descriptor, flags)?;
-        self.socket(descriptor, |process, stream| {
-            process.memory.write_optional(sender_len, &0u32)?;
-            let bytes = process.memory.bytes_mut(buffer.address, buffer.len)?;
+        self.socket(descriptor, |system, stream| {
+            system.memory.write_optional(sender_len, &0u32)?;
+            let bytes = system.memory.bytes_mut(buffer.address, buffer.len)?;
             or_block(
                 if flags & MSG_PEEK != 0 { stream.peek(bytes) } else { stream.read(bytes) },
                 blocking,
             )
         })
-    }
-
-    pub(super) fn send_message(&mut self, descriptor: u64, address: u64, flags: u32) -> Result {
-        let Message { buffers, count, control, .. } = self.memory.read(address)?;
-        if control.len != 0 {
-            return Err(Errno::EOPNOTSUPP);
-        }
-        self.vectored(buffers, count, |process, part, _| process.send(descriptor, part, flags))
-    }
-
-    pub(super) fn receive_message(&mut self, descriptor: u64, address: u64, flags: u32) -> Result {
-        let mut message: Message = self.memory.read(address)?;
-        // Peeking into a second buffer would see the first one's bytes again.
-        let count = if flags & MSG_PEEK != 0 { message.count.min(1) } else { message.count };
-        let len = self.vectored(message.buffers, count, |process, part, _| {
-            process.receive(descriptor, part, flags, 0)
-        })?;
-        (message.name.len, message.control.len, message.flags) = (0, 0, 0);
-        self.memory.write(address, &message)?;
-        Ok(len)
     }
 
     pub(super) fn shut_down(&mut self, descriptor: u64, how: u32) -> Result {
@@ -137,13 +105,13 @@ impl Process {
         address: u64,
         len: u64,
     ) -> Result {
-        self.socket(descriptor, |process, stream| match &stream.tcp {
-            Some(tcp) if of_peer => {
-                process.answer(tcp.peer.get().ok_or(Errno::ENOTCONN)?.as_bytes(), address, len)
-            }
-            Some(_) => process.answer(Address::any().as_bytes(), address, len),
-            // Neither end of a pair has a name, so its address is only a family.
-            None => process.answer(&(AF_UNIX as u16).to_le_bytes(), address, len),
+        self.socket(descriptor, |system, stream| {
+            let name = match stream.socket.as_ref().map(|it| it.borrow()) {
+                Some(socket) if of_peer => socket.peer.clone().ok_or(Errno::ENOTCONN)?,
+                Some(socket) => socket.name.clone(),
+                None => Address::none(AF_UNIX),
+            };
+            system.answer(&name.to_bytes(), address, len)
         })
     }
 
@@ -155,15 +123,16 @@ impl Process {
         address: u64,
         len: u64,
     ) -> Result {
-        self.socket(descriptor, |process, stream| {
+        self.socket(descriptor, |system, stream| {
+            let socket = stream.socket.as_ref().map(|it| it.borrow());
             let value = match (level, name) {
                 (SOL_SOCKET, SO_TYPE) => SOCK_STREAM,
-                (SOL_SOCKET, SO_DOMAIN) if stream.tcp.is_some() => AF_INET,
-                (SOL_SOCKET, SO_DOMAIN) => AF_UNIX,
+                (SOL_SOCKET, SO_DOMAIN) => socket.map_or(AF_UNIX, |it| it.name.family()),
+                (SOL_SOCKET, SO_ACCEPTCONN) => socket.is_some_and(|it| it.backlog.is_some()).into(),
                 (SOL_SOCKET, SO_ERROR | SO_PROTOCOL) => 0,
                 _ => return Err(Errno::ENOPROTOOPT),
             };
-            process.answer(&value.to_le_bytes(), address, len)
+            system.answer(&value.to_le_bytes(), address, len)
         })
     }
 

@@ -1,12 +1,13 @@
 //! What the system says about itself. None of it comes from the host.
 
-use linux_raw_sys::general::{RLIM_NLIMITS, RLIMIT_NOFILE, RLIMIT_STACK};
+use linux_raw_sys::general::{RLIM_NLIMITS, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_STACK};
 use rand_core::Rng;
 
 use crate::abi::{NANOS_PER_SECOND, USER_ID};
 use crate::descriptors::MAX_DESCRIPTORS;
+use crate::family::MAX_PROCESSES;
 use crate::loader::STACK_SIZE;
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
 /// Reported as the size of memory and of `/tmp`. The real amount is the host's choice, so a result
 /// must not depend on it.
@@ -18,7 +19,7 @@ pub fn keep_identity(ids: &[u64]) -> Result {
     if unchanged { Ok(0) } else { Err(Errno::EPERM) }
 }
 
-impl Process {
+impl System {
     pub(super) fn fill_random(&mut self, address: u64, len: u64) -> Result {
         self.random.fill_bytes(self.memory.bytes_mut(address, len)?);
         Ok(len)
@@ -45,6 +46,7 @@ impl Process {
     pub(super) fn limit(&mut self, resource: u32, new: u64, old: u64) -> Result {
         let limits = [match resource {
             RLIMIT_STACK => STACK_SIZE,
+            RLIMIT_NPROC => MAX_PROCESSES as u64,
             RLIMIT_NOFILE => MAX_DESCRIPTORS,
             ..RLIM_NLIMITS => u64::MAX,
             _ => return Err(Errno::EINVAL),

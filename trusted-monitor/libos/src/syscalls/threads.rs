@@ -2,44 +2,59 @@
 
 use linux_raw_sys::general::*;
 
+use crate::memory::COMMON;
 use crate::threads::Futex;
-use crate::{BLOCKED_RESTARTABLE, Context, Errno, PROGRAM_SPACE, Process, Result, Sysno};
+use crate::{BLOCKED_RESTARTABLE, Context, Errno, PROGRAM_SPACE, Result, System};
 
 /// From `asm/prctl.h`.
 const ARCH_SET_FS: u32 = 0x1002;
 const ARCH_GET_FS: u32 = 0x1003;
 
-impl Process {
-    pub(super) fn clone_thread(
+const ID_FLAGS: u32 =
+    CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
+pub const SHARING_VFORK: u32 = CLONE_VM | CLONE_VFORK;
+
+impl System {
+    /// `clone`, which starts a thread or a process.
+    pub(super) fn start_task(
         &mut self,
-        parent: &Context,
+        parent: &mut Context,
         flags: u32,
-        stack: u64,
-        parent_id: u64,
-        child_id: u64,
-        tls: u64,
+        [stack, parent_id, child_id, tls]: [u64; 4],
     ) -> Result {
-        let has = |flag| flags & flag != 0;
-        if !has(CLONE_THREAD) {
-            return self.missing(Sysno::fork.id() as u32);
+        let (has, mut context) = (|flag| flags & flag != 0, parent.clone());
+        context.registers.rax = 0;
+        if stack != 0 {
+            context.registers.rsp = stack;
         }
-        let mut context = parent.clone();
-        (context.registers.rax, context.registers.rsp) = (0, stack);
         if has(CLONE_SETTLS) {
             context.fs_base = tls;
         }
-        let id = self.threads.spawn(context, if has(CLONE_CHILD_CLEARTID) { child_id } else { 0 });
-        for (flag, address) in [(CLONE_PARENT_SETTID, parent_id), (CLONE_CHILD_SETTID, child_id)] {
-            if has(flag) {
-                // As on Linux, a bad address does not undo the thread.
-                self.memory.write(address, &id).ok();
+        let wanted = |flag, address| if has(flag) { address } else { 0 };
+        let (thread, child_id_wanted) =
+            (self.family.new_thread(), wanted(CLONE_CHILD_SETTID, child_id));
+        // As on Linux, a bad address does not undo the child.
+        let id = if has(CLONE_THREAD) {
+            self.threads.spawn(thread, context, wanted(CLONE_CHILD_CLEARTID, child_id));
+            self.memory.write_optional(child_id_wanted, &thread).ok();
+            thread
+        } else {
+            let is_vfork = match flags & !(CSIGNAL | ID_FLAGS) {
+                0 | CLONE_VFORK => false,
+                SHARING_VFORK => true,
+                _ => return Err(Errno::EINVAL),
+            };
+            if is_vfork {
+                return self.start_borrower(parent, context, thread).map(|()| 0);
             }
-        }
+            self.fork(context, thread, child_id_wanted)?
+        };
+        self.memory.write_optional(wanted(CLONE_PARENT_SETTID, parent_id), &id).ok();
         Ok(id.into())
     }
 
     pub(super) fn yield_turn(&mut self) -> Result {
-        self.threads.end_slice();
+        self.end_slice();
         Ok(0)
     }
 
@@ -54,7 +69,7 @@ impl Process {
         }
         let futex = self.threads.current.exit_futex;
         if self.memory.write(futex, &0u32).is_ok() {
-            self.threads.wake(futex, FUTEX_BITSET_MATCH_ANY, 1);
+            self.wake(futex, FUTEX_BITSET_MATCH_ANY, 1);
         }
         self.threads.current.exited = true;
         self.yield_turn()
@@ -94,14 +109,22 @@ impl Process {
                     self.timeout::<1>(timeout)?.map(|deadline| deadline.saturating_sub(now));
                 self.futex_wait(address, value, bits, timeout)
             }
-            FUTEX_WAKE => Ok(self.threads.wake(address, FUTEX_BITSET_MATCH_ANY, value)),
-            FUTEX_WAKE_BITSET => Ok(self.threads.wake(address, bits, value)),
+            FUTEX_WAKE => Ok(self.wake(address, FUTEX_BITSET_MATCH_ANY, value)),
+            FUTEX_WAKE_BITSET => Ok(self.wake(address, bits, value)),
             // A waiter must expect to wake for no reason, so waking stands in for moving.
             FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
-                Ok(self.threads.wake(address, FUTEX_BITSET_MATCH_ANY, u32::MAX))
+                Ok(self.wake(address, FUTEX_BITSET_MATCH_ANY, u32::MAX))
             }
             _ => Err(Errno::ENOSYS),
         }
+    }
+
+    /// Only a common address can be the same futex in two processes.
+    fn wake(&mut self, address: u64, bits: u32, limit: u32) -> u64 {
+        let reach = if COMMON.contains(&address) { usize::MAX } else { 1 };
+        self.processes().take(reach).fold(0, |woken, (_, threads, _)| {
+            woken + threads.wake(address, bits, limit - woken as u32)
+        })
     }
 
     fn futex_wait(

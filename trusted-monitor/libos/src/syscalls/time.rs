@@ -4,9 +4,9 @@ use linux_raw_sys::general::*;
 
 use crate::abi::{NANOS_PER_SECOND, Time, Timespec, Timeval};
 use crate::loader::CLOCK_TICKS_PER_SECOND;
-use crate::{Errno, Process, Result};
+use crate::{Errno, Result, System};
 
-impl Process {
+impl System {
     pub(super) fn time_on(&self, clock: u32) -> Result {
         match clock {
             CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_TAI => Ok(self.clock.unix()),
@@ -53,7 +53,7 @@ impl Process {
         let (now, nanos) = (self.time_on(clock)?, self.memory.read::<Timespec>(request)?.nanos()?);
         let absolute = flags & TIMER_ABSTIME != 0;
         // Sleeping for no time is how programs let other threads run.
-        self.threads.end_slice();
+        self.end_slice();
         let result = self.wait(Some(if absolute { nanos.saturating_sub(now) } else { nanos }));
         if let (Err(_), false, Some(deadline)) = (result, absolute, self.threads.current.deadline) {
             let left = Timespec::from_nanos(deadline - self.clock.monotonic());

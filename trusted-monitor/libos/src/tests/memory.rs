@@ -15,7 +15,7 @@ fn map(program: &mut Program, len: u64) -> u64 {
 fn what_changes_nothing_makes_no_monitor_call() {
     let mut program = Program::new();
     let address = map(&mut program, PAGE);
-    program.process.memory.start_heap(1 << 24).unwrap();
+    program.system.memory.start_heap(1 << 24).unwrap();
     program.monitor_calls();
 
     assert_eq!(program.call(mprotect, &[address, PAGE, READ | WRITE]), Ok(0));
@@ -39,7 +39,7 @@ fn the_library_os_is_out_of_the_programs_reach() {
 fn a_mapping_grows_in_place_or_moves_with_its_bytes() {
     let mut program = Program::new();
     let address = map(&mut program, PAGE);
-    program.process.memory.write(address, b"kept").unwrap();
+    program.system.memory.write(address, b"kept").unwrap();
     assert_eq!(program.call(mremap, &[address, PAGE, 2 * PAGE]), Ok(address));
 
     map(&mut program, PAGE);
@@ -47,7 +47,7 @@ fn a_mapping_grows_in_place_or_moves_with_its_bytes() {
     let moved =
         program.call(mremap, &[address, 2 * PAGE, 3 * PAGE, MREMAP_MAYMOVE.into()]).unwrap();
     assert_eq!(program.get(moved, 4), b"kept");
-    assert!(program.process.memory.is_free(&(address..address + 2 * PAGE)));
+    assert!(program.system.memory.is_free(&(address..address + 2 * PAGE)));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_shared_mapping_and_its_file_agree() {
     program.call(write, &[file, text, 4]).unwrap();
     let address = program.call(mmap, &[0, 4, READ | WRITE, MAP_SHARED.into(), file]).unwrap();
 
-    program.process.memory.write(address, b"X").unwrap();
+    program.system.memory.write(address, b"X").unwrap();
     program.call(pwrite64, &[file, text, 1, 3]).unwrap();
     assert_eq!(program.get(address, 4), b"Xbca");
     program.call(munmap, &[address, 4]).unwrap();

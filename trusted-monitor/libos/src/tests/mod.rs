@@ -2,10 +2,12 @@
 
 mod files;
 mod memory;
+mod processes;
 mod steps;
 mod threads;
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -13,13 +15,13 @@ use core::cell::RefCell;
 use core::ops::Range;
 
 use hushfire_protocol::tree::{Builder, Entry, Kind};
-use hushfire_protocol::trustlet::{Call, OBJECTS, Step, StepKind};
+use hushfire_protocol::trustlet::{Call, OBJECTS, SPAN, Step, StepKind};
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::memory::{MAPPINGS_START, Region};
-use crate::{Context, Errno, Machine, Process, Registers, Result, Sysno};
+use crate::memory::{COMMON, MAPPINGS_START, Region};
+use crate::{Context, Errno, Machine, Registers, Result, Sysno, System};
 
-/// The memory that exists, from the first mapping on. Its start is mapped for arguments.
+/// The memory that exists in a span, from its first mapping on. Its start is mapped for arguments.
 const WINDOW_SIZE: usize = 16 << 20;
 const ARGUMENTS_SIZE: u64 = 8 << 20;
 
@@ -35,13 +37,22 @@ struct Outside {
 
 struct Fake {
     outside: Rc<RefCell<Outside>>,
-    window: Vec<u8>,
+    windows: BTreeMap<u64, Vec<u8>>,
 }
 
 impl Machine for Fake {
     fn call(&mut self, call: Call, arguments @ [first, len, ..]: [u64; 4]) -> bool {
         match call {
             Call::Wait => self.outside.borrow_mut().ticks += first,
+            Call::Copy => {
+                let copy = self.windows.get(&(first / SPAN)).cloned();
+                self.windows.insert(len / SPAN, copy.unwrap_or_else(|| vec![0; WINDOW_SIZE]));
+            }
+            Call::Swap => {
+                let other = self.windows.remove(&(len / SPAN)).unwrap();
+                let other = self.windows.insert(first / SPAN, other).unwrap();
+                self.windows.insert(len / SPAN, other);
+            }
             Call::Map | Call::Discard if first >= MAPPINGS_START => {
                 self.bytes_mut(first, len as usize).fill(0)
             }
@@ -72,6 +83,10 @@ impl Machine for Fake {
         self.bytes_mut(address, input.len()).copy_from_slice(&input);
     }
 
+    fn input(&self) -> Vec<u8> {
+        self.outside.borrow().input.clone()
+    }
+
     fn keep_input(&mut self) -> &'static [u8] {
         self.outside.borrow().input.clone().leak()
     }
@@ -83,21 +98,27 @@ impl Machine for Fake {
     }
 
     fn bytes(&self, address: u64, len: usize) -> &[u8] {
-        &self.window[offset_of(address)..][..len]
+        let (span, offset) = place_of(address);
+        &self.windows[&span][offset..][..len]
     }
 
     fn bytes_mut(&mut self, address: u64, len: usize) -> &mut [u8] {
-        &mut self.window[offset_of(address)..][..len]
+        let (span, offset) = place_of(address);
+        &mut self.windows.get_mut(&span).unwrap()[offset..][..len]
     }
 }
 
 /// Data objects, which the library OS leaves to the monitor to check, all lie after the arguments.
-fn offset_of(address: u64) -> usize {
-    (if OBJECTS.contains(&address) { ARGUMENTS_SIZE } else { address - MAPPINGS_START }) as usize
+fn place_of(address: u64) -> (u64, usize) {
+    match address {
+        _ if OBJECTS.contains(&address) => (0, ARGUMENTS_SIZE as usize),
+        _ if COMMON.contains(&address) => (1, (address - COMMON.start) as usize),
+        _ => (address / SPAN, (address % SPAN - MAPPINGS_START) as usize),
+    }
 }
 
 struct Program {
-    process: Process,
+    system: System,
     context: Context,
     outside: Rc<RefCell<Outside>>,
     next_argument: u64,
@@ -125,25 +146,28 @@ impl Program {
             calls: vec![],
             log: vec![],
         }));
-        let fake = Fake { outside: outside.clone(), window: vec![0; WINDOW_SIZE] };
-        let mut process = Process::new(Box::new(fake), contents);
-        process.memory.map(MAPPINGS_START..MAPPINGS_START + ARGUMENTS_SIZE, Region::DATA).unwrap();
-        process.files.working_directory =
-            process.files.resolve(&process.files.root, b"tmp", true).unwrap();
+        let fake = Fake {
+            outside: outside.clone(),
+            windows: [0, 1].map(|span| (span, vec![0; WINDOW_SIZE])).into(),
+        };
+        let mut system = System::new(Box::new(fake), contents);
+        system.memory.map(MAPPINGS_START..MAPPINGS_START + ARGUMENTS_SIZE, Region::DATA).unwrap();
+        system.files.bearings.working_directory =
+            system.files.resolve(&system.files.root, b"tmp", true).unwrap();
         let context = Context::new(0x1000, MAPPINGS_START + ARGUMENTS_SIZE);
-        Self { process, context, outside, next_argument: MAPPINGS_START }
+        Self { system, context, outside, next_argument: MAPPINGS_START }
     }
 
     /// Puts a value in the program's memory, with zeros after it.
     fn put<T: IntoBytes + Immutable + ?Sized>(&mut self, value: &T) -> u64 {
         let address = self.next_argument;
-        self.process.memory.write(address, value).unwrap();
+        self.system.memory.write(address, value).unwrap();
         self.next_argument += (size_of_val(value) as u64 + 1).next_multiple_of(8);
         address
     }
 
     fn get(&self, address: u64, len: u64) -> Vec<u8> {
-        self.process.memory.bytes(address, len).unwrap().to_vec()
+        self.system.memory.bytes(address, len).unwrap().to_vec()
     }
 
     /// Makes a call, and returns what the thread that runs next finds in RAX.
@@ -153,7 +177,7 @@ impl Program {
         let rax = call.id() as u64;
         self.context.registers =
             Registers { rax, rdi, rsi, rdx, r10, r8, r9, ..self.context.registers };
-        self.process.serve(&mut self.context);
+        self.system.serve(&mut self.context);
         Errno::from_ret(self.context.registers.rax as usize).map(|value| value as u64)
     }
 
@@ -193,6 +217,9 @@ fn no_arguments_make_a_call_panic() {
         mmap,
         mremap,
         clone,
+        fork,
+        vfork,
+        rt_sigsuspend,
     ];
     let mut rng = fastrand::Rng::with_seed(3);
     for _ in 0..20 {
@@ -210,7 +237,7 @@ fn no_arguments_make_a_call_panic() {
             let rax = call.id() as u64;
             program.context.registers =
                 Registers { rax, rdi, rsi, rdx, r10, r8, r9, ..program.context.registers };
-            let result = program.process.dispatch(&mut program.context);
+            let result = program.system.dispatch(&mut program.context);
             assert!(result.is_ok() || result.is_err_and(|errno| errno.name().is_some()));
         }
     }

@@ -50,11 +50,11 @@ fn monotonic_time_never_falls_whatever_the_counter_and_the_caller_say() {
         if rng.bool() {
             let stated = rng.u64(..1 << 50);
             next_call(&mut program, 8, stated, "");
-            assert_eq!(program.process.clock.unix(), stated);
+            assert_eq!(program.system.clock.unix(), stated);
         }
         program.call(getpid, &[]).unwrap();
-        assert!(program.process.clock.monotonic() >= latest);
-        latest = program.process.clock.monotonic();
+        assert!(program.system.clock.monotonic() >= latest);
+        latest = program.system.clock.monotonic();
     }
 }
 

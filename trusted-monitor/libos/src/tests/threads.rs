@@ -35,7 +35,7 @@ fn a_join_runs_the_other_thread_until_it_exits() {
     assert_eq!(program.call(gettid, &[]), Ok(2));
     assert_eq!(program.call(exit, &[]), Ok(0));
     assert_eq!((program.call(gettid, &[]), program.context.fs_base), (Ok(1), 0));
-    assert_eq!((program.get(word, 4), program.process.threads.count()), ([0; 4].into(), 1));
+    assert_eq!((program.get(word, 4), program.system.threads.count()), ([0; 4].into(), 1));
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn a_sleep_gives_up_the_vcpu_and_uses_no_processor_time() {
     let mut program = Program::new();
     let period = program.put(&[3u64, 0]);
     assert_eq!(program.call(nanosleep, &[period]), Ok(0));
-    let clock = &program.process.clock;
+    let clock = &program.system.clock;
     assert_eq!((clock.monotonic(), clock.processor()), (3 * NANOS_PER_SECOND, 0));
 }
 
@@ -58,7 +58,7 @@ fn an_alarm_interrupts_a_sleep_and_the_registers_come_back() {
 
     assert_eq!(leave_handler(&mut program), Err(Errno::EINTR));
     assert_eq!((program.context.registers.rip, program.context.vector), (0x1000, [0x11; 832]));
-    assert_eq!(program.process.memory.read(period), Ok([2u64, 0]));
+    assert_eq!(program.system.memory.read(period), Ok([2u64, 0]));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use alloc::boxed::Box;
 use core::panic::PanicInfo;
 
 use hushfire_freestanding as _;
-use hushfire_libos::{Machine, Process};
+use hushfire_libos::{Machine, System};
 use hushfire_protocol::trustlet::{Call, IMAGE, READ, WRITE, ZEROS};
 use talc::TalcCell;
 use talc::base::binning::DefaultBinning;
@@ -37,11 +37,11 @@ extern "C" fn main() -> ! {
     if !trustlet::call(Call::Map, [HEAP, HEAP_SIZE, READ | WRITE, ZEROS]) {
         Trustlet.exit("the monitor refused the library OS its heap");
     }
-    let (mut process, mut context) =
-        Process::start(Box::new(Trustlet), trustlet::image(), vdso::address());
+    let (mut system, mut context) =
+        System::start(Box::new(Trustlet), trustlet::image(), vdso::address());
     loop {
         switch::run_until_system_call(&mut context);
-        process.serve(&mut context);
+        system.serve(&mut context);
     }
 }
 

@@ -93,6 +93,12 @@ impl Machine for Trustlet {
         unsafe { ptr::copy_nonoverlapping(from, program_memory(address, part.len()), part.len()) }
     }
 
+    fn input(&self) -> Vec<u8> {
+        let (from, len) = (STEP as usize + size_of::<Step>(), self.step().input_len as usize);
+        // SAFETY: these bytes are within the input's mapping, and nothing else runs.
+        unsafe { slice::from_raw_parts(from as *const u8, len.min(MAX_DATA_SIZE)) }.to_vec()
+    }
+
     fn keep_input(&mut self) -> &'static [u8] {
         const STRIDE: usize = 4 << 20;
         let (start, len) = (size_of::<Step>(), MAX_DATA_SIZE.min(self.step().input_len as usize));

@@ -1,16 +1,19 @@
 //! The store: sealed files, each at `OWNER/ID`. Every owner has a quota, so none can crowd out another.
 
+mod volume;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use hushfire_host::durable;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::Reference;
 use tempfile::NamedTempFile;
 
+use self::volume::Volume;
 use crate::lock;
 use crate::state::if_present;
 
@@ -23,6 +26,8 @@ pub struct Store {
     quota: u64,
     /// By each owner's directory.
     used: Mutex<BTreeMap<PathBuf, u64>>,
+    /// Those that have been mounted, by their directories.
+    volumes: Mutex<BTreeMap<PathBuf, Arc<Mutex<Volume>>>>,
 }
 
 /// A file on its way in. If it is dropped, nothing is left of it.
@@ -35,6 +40,8 @@ struct Charge<'a> {
     store: &'a Store,
     directory: PathBuf,
     bytes: u64,
+    /// How far it may go past the quota.
+    slack: u64,
 }
 
 impl Store {
@@ -48,12 +55,15 @@ impl Store {
         for owner in fs::read_dir(directory)? {
             let owner = owner?.path();
             if owner.is_dir() {
-                let sizes =
-                    fs::read_dir(&owner)?.map(|file| Ok(file?.metadata()?.len() + OVERHEAD));
-                used.insert(owner, sizes.sum::<io::Result<u64>>()?);
+                used.insert(owner.clone(), size_within(&owner)?);
             }
         }
-        Ok(Self { directory: directory.into(), quota, used: used.into() })
+        Ok(Self {
+            directory: directory.into(),
+            quota,
+            used: used.into(),
+            volumes: Mutex::default(),
+        })
     }
 
     /// Opens a sealed file, whoever owns it.
@@ -63,11 +73,8 @@ impl Store {
 
     /// Starts a new one.
     pub fn upload(&self, owner: &str) -> io::Result<Upload<'_>> {
-        let mut charge = Charge { store: self, directory: self.directory.join(owner), bytes: 0 };
-        if !charge.directory.exists() {
-            fs::create_dir_all(&charge.directory)?;
-            durable::sync_directory_of(&charge.directory)?;
-        }
+        let mut charge = self.charge(owner);
+        make_directory(&charge.directory)?;
         charge.add(OVERHEAD)?;
         // Beside the owners' directories, where a node's next start removes what a crash has left.
         Ok(Upload { file: NamedTempFile::new_in(&self.directory)?, charge })
@@ -86,6 +93,10 @@ impl Store {
         lock(&self.used).values().sum()
     }
 
+    fn charge(&self, owner: &str) -> Charge<'_> {
+        Charge { store: self, directory: self.directory.join(owner), bytes: 0, slack: 0 }
+    }
+
     fn find(&self, id: &Digest) -> io::Result<(PathBuf, File)> {
         let directories: Vec<_> = lock(&self.used).keys().cloned().collect();
         for directory in directories {
@@ -102,6 +113,23 @@ impl Store {
             *used = used.saturating_sub(bytes);
         }
     }
+}
+
+fn make_directory(path: &Path) -> io::Result<()> {
+    if !path.exists() {
+        fs::create_dir_all(path)?;
+        durable::sync_directory_of(path)?;
+    }
+    Ok(())
+}
+
+/// What the files and volumes in `directory` count for.
+fn size_within(directory: &Path) -> io::Result<u64> {
+    let size = |entry: io::Result<fs::DirEntry>| match entry? {
+        entry if entry.file_type()?.is_dir() => Ok(size_within(&entry.path())? + OVERHEAD),
+        entry => Ok(entry.metadata()?.len() + OVERHEAD),
+    };
+    fs::read_dir(directory)?.map(size).sum()
 }
 
 impl Upload<'_> {
@@ -136,7 +164,7 @@ impl Charge<'_> {
         let mut all = lock(&self.store.used);
         let used = all.entry(self.directory.clone()).or_default();
         *used += bytes;
-        if *used > self.store.quota {
+        if *used > self.store.quota.saturating_add(self.slack) {
             return Err(rustix::io::Errno::DQUOT.into());
         }
         Ok(())

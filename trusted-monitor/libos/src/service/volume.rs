@@ -1,0 +1,158 @@
+//! The files of a service's [volume](hushfire_protocol::volume), on their way to and from the host.
+//!
+//! They are scratch files whose chunks leave memory as blocks, and are recalled when they are used.
+
+use alloc::collections::{BTreeSet, VecDeque};
+use alloc::rc::{Rc, Weak};
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use hushfire_protocol::errand::Verb;
+use hushfire_protocol::trustlet::Call;
+use hushfire_protocol::volume::{Block, CATALOGUE, MAX_BLOCK_SIZE, Order};
+use zerocopy::IntoBytes;
+
+use super::catalogue;
+use super::saving::Saving;
+use crate::fs::{CHUNK, Contents, FileSystem, Inode};
+use crate::{Errno, Machine, Result, network};
+
+/// How many chunks stay in memory, beside those of the present system call.
+const MAX_RESIDENT: usize = 16;
+
+pub struct Volume {
+    pub root: Rc<Inode>,
+    /// The numbers of the files that stay in memory.
+    pub pinned: BTreeSet<u64>,
+    /// All its files, with those that are open and have no name.
+    pub(super) files: Vec<Weak<Inode>>,
+    pub(super) saving: Saving,
+    pub(super) host: Host,
+    block_count: u64,
+    /// From the first to leave on.
+    resident: VecDeque<(Weak<Inode>, u64)>,
+    buffer: Vec<u8>,
+}
+
+/// The way to the volume's blocks.
+pub(super) struct Host(Order);
+
+impl Host {
+    /// Runs an errand with `bytes`, and says how many of them its answer has filled.
+    pub fn run(
+        &self,
+        machine: &mut dyn Machine,
+        verb: Verb,
+        block: Block,
+        bytes: &mut [u8],
+    ) -> Result<usize> {
+        if bytes.len() > MAX_BLOCK_SIZE {
+            return Err(Errno::ENOSPC);
+        }
+        let order = Order { block, ..self.0 };
+        let address = order.as_bytes().as_ptr().expose_provenance() as u64;
+        let (error, filled) = network::ask(machine, Call::Volume, [verb as u64, address], bytes)?;
+        network::check(error).map(|()| filled)
+    }
+}
+
+impl Volume {
+    pub fn new(key: [u8; 32], tenure: u64, root: &Rc<Inode>) -> Self {
+        root.is_durable.set(true);
+        let host = Host(Order { volume: key, tenure, block: Block::default() });
+        let (pinned, files, saving, block_count, resident) = Default::default();
+        let (root, buffer) = (root.clone(), vec![0; CHUNK as usize]);
+        Self { root, pinned, files, saving, host, block_count, resident, buffer }
+    }
+
+    /// Takes the volume over, and lists its files in the root.
+    pub fn load(&mut self, machine: &mut dyn Machine, files: &FileSystem) -> Result<()> {
+        let mut block = Block::default();
+        if self.host.run(machine, Verb::Mount, block, block.as_mut_bytes())? != 0 {
+            if block.number & CATALOGUE == 0 {
+                return Err(Errno::EUCLEAN);
+            }
+            let mut bytes = vec![0; MAX_BLOCK_SIZE];
+            let len = self.host.run(machine, Verb::Get, block, &mut bytes)?;
+            catalogue::read(&bytes[..len], &self.root, files)?.iter().for_each(|it| self.add(it));
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, inode: &Rc<Inode>) {
+        inode.is_durable.set(true);
+        if inode.contents().is_ok() {
+            self.files.push(Rc::downgrade(inode));
+        }
+    }
+
+    pub fn recall(
+        &mut self,
+        machine: &mut dyn Machine,
+        inode: &Rc<Inode>,
+        offsets: Range<u64>,
+    ) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        self.make_room(machine)?;
+        let (chunks, mut contents) =
+            (offsets.start / CHUNK..offsets.end.div_ceil(CHUNK), inode.contents()?);
+        let stored: Vec<_> =
+            contents.stored.range(chunks.clone()).map(|(&at, &it)| (at, it)).collect();
+        for (chunk, block) in stored {
+            if !contents.is_in_memory(chunk) {
+                let len = self.host.run(machine, Verb::Get, block, &mut self.buffer)?;
+                contents.write(chunk * CHUNK, &self.buffer[..len])?;
+                contents.stored.insert(chunk, block);
+            }
+        }
+        // A range with no end is to be read. Any other may be written, past the file's end too.
+        let end = if offsets.end == u64::MAX { contents.len().div_ceil(CHUNK) } else { chunks.end };
+        for chunk in (chunks.start..end).filter(|_| !self.pinned.contains(&inode.number)) {
+            let is_listed =
+                |(file, at): &(Weak<_>, _)| (file.as_ptr(), *at) == (Rc::as_ptr(inode), chunk);
+            if !self.resident.iter().rev().take(2 * MAX_RESIDENT).any(is_listed) {
+                self.resident.push_back((Rc::downgrade(inode), chunk));
+            }
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self, machine: &mut dyn Machine) -> Result<()> {
+        while self.resident.len() > MAX_RESIDENT {
+            let (file, chunk) = &self.resident[0];
+            let (file, chunk) =
+                (file.upgrade().filter(|it| !self.pinned.contains(&it.number)), *chunk);
+            if let Some(file) = file {
+                let contents = &mut *file.contents()?;
+                if contents.is_in_memory(chunk) && !contents.stored.contains_key(&chunk) {
+                    self.store(machine, contents, chunk)?;
+                }
+                contents.evict(chunk);
+            }
+            self.resident.pop_front();
+        }
+        Ok(())
+    }
+
+    pub(super) fn store(
+        &mut self,
+        machine: &mut dyn Machine,
+        contents: &mut Contents,
+        chunk: u64,
+    ) -> Result<()> {
+        let (len, block) = (contents.read(chunk * CHUNK, &mut self.buffer), self.new_block(0));
+        self.host.run(machine, Verb::Put, block, &mut self.buffer[..len])?;
+        contents.stored.insert(chunk, block);
+        // Even if the file is removed before the next save, the host has to be told.
+        self.saving.catalogue.clear();
+        Ok(())
+    }
+
+    pub(super) fn new_block(&mut self, kind: u64) -> Block {
+        self.block_count += 1;
+        Block { tenure: self.host.0.tenure, number: kind | self.block_count }
+    }
+}
