@@ -21,6 +21,7 @@ mod sample;
 mod sizes;
 mod starts;
 mod tcb;
+mod tenants;
 mod verify;
 mod virtio;
 mod wheels;
@@ -94,6 +95,8 @@ enum Benchmark {
     Migration,
     DbFork,
     DbRequests,
+    TenantAttach,
+    Tenants,
     Virtio,
 }
 
@@ -127,6 +130,8 @@ impl Benchmark {
             Self::Migration => maintenance::migration::all_sizes()?,
             Self::DbFork => redis::db_fork()?,
             Self::DbRequests => redis::requests()?,
+            Self::TenantAttach => tenants::attach::attach()?,
+            Self::Tenants => tenants::crowd::crowd()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
             Self::NodeCalls => node::calls()?,

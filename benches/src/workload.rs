@@ -77,6 +77,15 @@ impl Workload {
         Self::of(functions.collect::<Result<_, _>>()?, chains, zygote)
     }
 
+    /// The same function, from a new provider that would share a VM.
+    pub fn for_tenant(&self) -> Result<Self> {
+        let functions =
+            vec![(read_function(FUNCTION, Path::new(FUNCTION_FILE))?, self.zygote.digest)];
+        let provider =
+            Provider::with_policy("bench", Realm::Simulated, functions, |it| it.shared = true)?;
+        Ok(Self { zygote: self.zygote.clone(), provider })
+    }
+
     fn of(functions: Vec<Function>, chains: Vec<Chain>, zygote: Zygote) -> Result<Self> {
         hushfire_host::kvm().context("timings need /dev/kvm")?;
         let functions = functions.into_iter().map(|it| (it, zygote.digest)).collect();

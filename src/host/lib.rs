@@ -3,6 +3,7 @@
 pub mod child;
 pub mod durable;
 pub mod post;
+pub mod scratch_cgroup;
 pub mod testing;
 
 use std::fs::{self, File};

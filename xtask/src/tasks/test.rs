@@ -16,7 +16,7 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 10] = [
+const NOT_IN_LAB: [&str; 11] = [
     "chains",
     "executables",
     "folders",
@@ -26,6 +26,7 @@ const NOT_IN_LAB: [&str; 10] = [
     "packages",
     "processes",
     "service",
+    "tenants",
     "zygotes",
 ];
 /// Parts of the names of single tests that would take it minutes.
