@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use hushfire_client::zygote::{self, DEFAULT_NODE, Source, Spec};
+use hushfire_client::zygote::{self, DEFAULT_NODE, Runtime};
 
 use crate::compute;
 use crate::peer::Peer;
@@ -16,8 +16,8 @@ const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/function.js");
 const FUNCTIONS: [&str; 5] = ["sort", "json", "html", "deflate", "pagerank"];
 
 fn prepare() -> Result<(Workload, Peer)> {
-    let spec = Spec { source: Source::Node(DEFAULT_NODE.into()), ..Spec::default() };
-    let workload = Workload::of_file(FILE, zygote::for_spec(&spec, |_| {})?)?;
+    let runtime = Runtime::Node(DEFAULT_NODE.into());
+    let workload = Workload::of_file(FILE, zygote::for_runtime(&runtime, |_| {})?)?;
     Ok((workload, Peer::start(Command::new(DEFAULT_NODE).arg(FILE))?))
 }
 

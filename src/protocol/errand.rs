@@ -43,7 +43,7 @@ pub enum Verb {
     Mount,
     /// Answers the order's block.
     Get,
-    /// Stores the rest of the data as the order's block.
+    /// Stores the rest of the data as the order's block. `EAGAIN` means that the disk is behind.
     Put,
     /// Begins to make the order's block the catalogue, durably. Then only it stays, and the blocks
     /// that the data lists, and those that are put meanwhile.

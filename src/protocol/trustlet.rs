@@ -100,6 +100,7 @@ pub struct Segment {
 }
 
 /// Monitor calls. Addresses, lengths of mappings and image offsets are multiples of the page size.
+/// No length is above [`SPAN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
 pub enum Call {

@@ -12,6 +12,8 @@ pub const MAX_BLOCK_SIZE: usize = MAX_ERRAND_DATA - 256;
 
 /// Set in the number of a catalogue's block, so that the host cannot pass off a file's as one.
 pub const CATALOGUE: u64 = 1 << 63;
+/// Set in that of a block which a save needs before it can free others. It may go past the quota.
+pub const RESERVE: u64 = 1 << 62;
 
 /// The name of a block. No two have the same.
 #[derive(

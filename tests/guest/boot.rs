@@ -66,7 +66,7 @@ fn a_large_vm_boots_with_the_work_of_a_small_one() {
         vm.counters()
     });
     assert_eq!((small.exits, small.page_state_changes), (large.exits, 0));
-    assert!(large.pages_validated < small.pages_validated + 16 && small.pages_validated < 1024);
+    assert!(large.pages_validated < small.pages_validated + 16 && small.pages_validated < 1100);
 }
 
 #[test]

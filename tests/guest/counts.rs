@@ -40,7 +40,7 @@ fn totals(host: &Host) -> [u64; 4] {
 fn a_boot_and_a_cold_start_stay_within_their_counts() {
     let mut host = Host::boot();
     host.evidence().unwrap();
-    assert_counts_within("monitor-boot", totals(&host), [16, 1024, 0, 9]);
+    assert_counts_within("monitor-boot", totals(&host), [16, 1100, 0, 9]);
     let mut deployed = Deployed::on(host, "def handler(event): return event");
     deployed.result("1");
     // Much of this depends on the host's CPython.

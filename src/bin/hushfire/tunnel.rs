@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use clap::Args;
@@ -24,6 +24,7 @@ use crate::{key, terminal};
 
 /// How soon a tunnel with no client notices a signal.
 const SIGNAL_DELAY: Duration = Duration::from_secs(1);
+const SLOW_START: Duration = Duration::from_secs(5);
 
 /// Attest a node, and carry the connections to a local port to a service there, sealed
 #[derive(Args)]
@@ -76,7 +77,8 @@ impl Tunnel {
         }
         let mut tunnel = tunnel::Tunnel::new(remote, &name, pass, listener).map_err(unusable)?;
         // The main thread takes the signals, so that none interrupts a call.
-        let served = thread::scope(|scope| scope.spawn(|| serve(&mut tunnel, address)).join());
+        let served =
+            thread::scope(|scope| scope.spawn(|| serve(&mut tunnel, address, service.port)).join());
         tunnel.close();
         served.unwrap_or_else(|cause| panic::resume_unwind(cause))
     }
@@ -94,7 +96,8 @@ impl Tunnel {
 }
 
 /// Until a signal comes, or trust is lost. Prints `address` once the service listens.
-fn serve(tunnel: &mut tunnel::Tunnel, address: SocketAddr) -> Result<(), Failure> {
+fn serve(tunnel: &mut tunnel::Tunnel, address: SocketAddr, port: u16) -> Result<(), Failure> {
+    let mut hint_time = Some(Instant::now() + SLOW_START);
     let (must_stop, mut has_listened) = (Arc::new(AtomicBool::new(false)), false);
     for signal in [SIGINT, SIGTERM] {
         // A second signal does not wait.
@@ -121,8 +124,11 @@ fn serve(tunnel: &mut tunnel::Tunnel, address: SocketAddr) -> Result<(), Failure
                 terminal::note(why);
             }
             Some(State::Listening) if !has_listened => {
-                has_listened = true;
+                (has_listened, hint_time) = (true, None);
                 terminal::result(address.to_string().as_bytes())?;
+            }
+            Some(State::Starting) if hint_time.take_if(|it| *it < Instant::now()).is_some() => {
+                terminal::note(format_args!("the service does not listen on its port {port} yet"));
             }
             _ => {}
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use hushfire_client::zygote::{self, Choice, Needs, Progress, Zygote};
+use hushfire_client::zygote::{self, Choice, Needs, Progress, Runtime, Zygote};
 use hushfire_client::{Function, read_function};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -61,15 +61,16 @@ pub struct ZygoteArgs {
 impl ZygoteCommand {
     pub fn execute(self) -> Result<(), Failure> {
         let Self::Build { spec, executable, output } = self;
-        let spec = match executable {
-            None => spec.choice().spec("".as_ref()).map_err(Failure::usage)?,
+        let runtime = match executable {
+            None => spec.choice().runtime("".as_ref()).map_err(Failure::usage)?,
             Some(path) => {
                 let function = read_function("", &path).map_err(Failure::usage)?;
                 let needs = Needs::of(&function).map_err(Failure::usage)?;
-                needs.ok_or(Failure::usage(format!("{path:?} is not a Linux executable")))?.into()
+                let refusal = Failure::usage(format!("{path:?} is not a Linux executable"));
+                Runtime::Executable(needs.ok_or(refusal)?)
             }
         };
-        let built = zygote::build(&spec, &output, progress_bar("building the zygote image"));
+        let built = zygote::build(&runtime, &output, progress_bar("building the zygote image"));
         terminal::result(hex::encode(built.map_err(Failure::usage)?.digest).as_bytes())
     }
 }

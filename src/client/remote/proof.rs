@@ -98,7 +98,11 @@ fn describe(proof: &Proof, deployment: &SignedDeployment) -> Result<Value, Error
     let functions = names.into_iter().map(|name| {
         let it = policy.function(name)?;
         let (digest, zygote) = (hex::encode(it.digest), hex::encode(it.zygote));
-        Ok(json!({ "name": name, "digest": digest, "zygote": zygote, "reach": it.reach }))
+        let mut reach = json!({ "store": it.reach.store, "endpoints": it.reach.endpoints });
+        if let Some(service) = it.reach.service {
+            reach["service_port"] = service.port.into();
+        }
+        Ok(json!({ "name": name, "digest": digest, "zygote": zygote, "reach": reach }))
     });
     let digests = proof
         .legs

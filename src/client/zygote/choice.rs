@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use hushfire_protocol::trust::Function;
 use serde::Deserialize;
 
-use super::{DEFAULT_NODE, Needs, Progress, Source, Spec, Zygote, ZygoteError, for_spec};
+use super::{
+    DEFAULT_NODE, Needs, Progress, Runtime, Source, Spec, Zygote, ZygoteError, for_runtime,
+};
 use crate::function::Language;
 
 /// The options of `hushfire zygote build`, or else an `image`.
@@ -24,7 +26,7 @@ pub struct Choice {
 
 impl Choice {
     /// What to build, if relative paths start at `base`.
-    pub fn spec(&self, base: &Path) -> Result<Spec, ZygoteError> {
+    pub fn runtime(&self, base: &Path) -> Result<Runtime, ZygoteError> {
         let within = |path: &Option<PathBuf>| path.as_ref().map(|path| base.join(path));
         let sources = [
             within(&self.requirements).map(Source::Requirements),
@@ -38,8 +40,12 @@ impl Choice {
         // A bare name is a command, and a container's paths are its own.
         let is_file = |path: &PathBuf| self.oci.is_none() && path.components().count() > 1;
         let program = |it: PathBuf| if is_file(&it) { base.join(it) } else { it };
-        let source = self.nodejs.clone().map(program).map_or(source, Source::Node);
-        Ok(Spec { source, python: self.python.clone().map(program), imports: self.imports.clone() })
+        let spec = Spec {
+            source,
+            python: self.python.clone().map(program),
+            imports: self.imports.clone(),
+        };
+        Ok(self.nodejs.clone().map(program).map_or(Runtime::Python(spec), Runtime::Node))
     }
 
     /// The part of it that applies to functions in `language`. A built image counts as Python's.
@@ -59,18 +65,18 @@ impl Choice {
         progress: impl FnMut(Progress),
     ) -> Result<Zygote, ZygoteError> {
         let (language, needs) = (Language::of(function), Needs::of(function)?);
-        let spec = match (&self.image, needs) {
+        let runtime = match (&self.image, needs) {
             (Some(image), _) if *self == Self { image: self.image.clone(), ..Self::default() } => {
                 return Zygote::open(&base.join(image));
             }
             (Some(_), _) => return Err(ZygoteError::Ambiguous),
             _ if *self != self.part_for(language) => return Err(ZygoteError::Language(language)),
-            (None, Some(needs)) => needs.into(),
+            (None, Some(needs)) => Runtime::Executable(needs),
             _ if language == Language::JavaScript && self.nodejs.is_none() => {
-                Spec { source: Source::Node(DEFAULT_NODE.into()), ..Spec::default() }
+                Runtime::Node(DEFAULT_NODE.into())
             }
-            _ => self.spec(base)?,
+            _ => self.runtime(base)?,
         };
-        for_spec(&spec, progress)
+        for_runtime(&runtime, progress)
     }
 }

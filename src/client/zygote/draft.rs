@@ -35,11 +35,13 @@ const SYSTEM_NODES: [(&str, Kind); 12] = [
     ("/etc/hosts", Kind::Hosts),
     ("/proc/self/maps", Kind::Mappings),
 ];
-const SYSTEM_FILES: [(&str, &str); 7] = [
+const SYSTEM_FILES: [(&str, &str); 8] = [
     ("/etc/passwd", "function:x:1000:1000::/tmp:/bin/false\n"),
     ("/etc/group", "function:x:1000:\n"),
     ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"),
     ("/proc/cpuinfo", "processor\t: 0\nphysical id\t: 0\ncore id\t\t: 0\napicid\t\t: 0\n\n"),
+    // Memory is taken when it is touched. Told nothing, jemalloc maps each few pages on their own.
+    ("/proc/sys/vm/overcommit_memory", "1\n"),
     ("/sys/devices/system/cpu/online", "0\n"),
     ("/sys/devices/system/cpu/possible", "0\n"),
     ("/sys/devices/system/cpu/present", "0\n"),

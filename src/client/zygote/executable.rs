@@ -24,7 +24,7 @@ use super::libraries::{
     LOADER, Linked, UNWINDER, add_from_host, is_library, is_name, loader_of, needed_by, shell,
     trace,
 };
-use super::{Source, Spec, Zygote, ZygoteError, pack};
+use super::{Zygote, ZygoteError, pack};
 use crate::files::{Content, Files};
 use crate::function::program_of;
 
@@ -107,11 +107,5 @@ impl Needs {
         }
         let digest = pack::write_files(&files, &[EXECUTABLE_PATH], &[SEARCH_PATH], path)?;
         Ok((Zygote { path: path.into(), digest }, stamps))
-    }
-}
-
-impl From<Needs> for Spec {
-    fn from(needs: Needs) -> Self {
-        Self { source: Source::Executable(needs), ..Self::default() }
     }
 }

@@ -53,7 +53,7 @@ pub fn draft(executable: &Path, spec: &Spec, scratch: &Path) -> Result<Draft, Zy
             let stamps = packages::add(&mut draft, &packages::directory_in(path, &layout))?;
             draft.stamps.extend(stamps);
         }
-        Source::Python | Source::Oci(_) | Source::Executable(_) | Source::Node(_) => {}
+        Source::Python | Source::Oci(_) => {}
     }
     libraries::add(&mut draft, &layout.extensions)?;
     Ok(draft)

@@ -45,9 +45,20 @@ use crate::files::at;
 pub const DEFAULT_PYTHON: &str = "python3";
 
 /// Raise it when the same inputs and shim would give another image.
-const RECIPE: &str = "python 4";
+const RECIPE: &str = "5";
 
-/// What an image is made of.
+/// What an image is for.
+#[derive(Clone, Debug)]
+pub enum Runtime {
+    /// CPython, with packages.
+    Python(Spec),
+    /// This Node.js: a path, or a command on `PATH`.
+    Node(PathBuf),
+    /// Executables that need these libraries.
+    Executable(Needs),
+}
+
+/// What a Python image is made of.
 #[derive(Clone, Debug, Default)]
 pub struct Spec {
     /// Where its packages come from.
@@ -71,10 +82,6 @@ pub enum Source {
     Directory(PathBuf),
     /// An OCI layout or an archive of one, which brings its own interpreter.
     Oci(PathBuf),
-    /// The libraries of an executable. It has no interpreter and no packages.
-    Executable(Needs),
-    /// This Node.js, in place of Python: a path, or a command on `PATH`.
-    Node(PathBuf),
 }
 
 /// A zygote image on disk.
@@ -103,9 +110,17 @@ pub struct Progress {
     pub total: u64,
 }
 
-/// The image of `spec`, from the user's cache. `progress` is called only if it has to be built.
+/// The image of `runtime`, from the user's cache. `progress` is called only if it has to be built.
+pub fn for_runtime(
+    runtime: &Runtime,
+    progress: impl FnMut(Progress),
+) -> Result<Zygote, ZygoteError> {
+    cached_or_built(&Cache::of_user()?, runtime, progress)
+}
+
+/// As [`for_runtime`], for Python.
 pub fn for_spec(spec: &Spec, progress: impl FnMut(Progress)) -> Result<Zygote, ZygoteError> {
-    cached_or_built(&Cache::of_user()?, spec, progress)
+    for_runtime(&Runtime::Python(spec.clone()), progress)
 }
 
 /// As [`for_spec`], for the standard library of `interpreter`.
@@ -116,9 +131,9 @@ pub fn for_python(
     for_spec(&Spec { python: Some(interpreter.into()), ..Spec::default() }, progress)
 }
 
-/// Builds the image of `spec` afresh. It takes the place of `output` only once it is whole.
+/// Builds the image of `runtime` afresh. It takes the place of `output` only once it is whole.
 pub fn build(
-    spec: &Spec,
+    runtime: &Runtime,
     output: &Path,
     progress: impl FnMut(Progress),
 ) -> Result<Zygote, ZygoteError> {
@@ -130,7 +145,7 @@ pub fn build(
     let mut scratch = tempfile::Builder::new();
     let scratch = scratch.prefix(".zygote-").tempdir_in(path.parent().unwrap_or(&path));
     let scratch = scratch.map_err(at(output))?;
-    let (image, _) = make(&Cache::of_user()?, spec, scratch.path(), progress)?;
+    let (image, _) = runtime.make(&Cache::of_user()?, scratch.path(), progress)?;
     std::fs::rename(&image.path, &path).map_err(at(output))?;
     Ok(Zygote { path, ..image })
 }
@@ -160,70 +175,95 @@ impl Spec {
         }
     }
 
-    /// All that decides the image, but for the files that its build stamps.
     fn key(&self, cache: &Cache) -> Result<Vec<Vec<u8>>, ZygoteError> {
-        let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
         let absolute = |path| path::absolute(path).map_err(at(path)).map(|it| bytes(&it));
         let (kind, source) = match &self.source {
             Source::Python => ("python", Vec::new()),
             Source::Requirements(path) => ("requirements", Requirements::read(path)?.identity()),
             Source::Directory(path) => ("directory", absolute(path)?),
             Source::Oci(path) => ("oci", absolute(path)?),
-            Source::Node(command) => {
-                let texts = node::key().chain([RECIPE]).map(Vec::from);
-                return Ok([bytes(&node::executable(command)?)].into_iter().chain(texts).collect());
-            }
-            Source::Executable(needs) => {
-                return Ok([RECIPE.into()].into_iter().chain(needs.key()).collect());
-            }
         };
         let python = match self.source {
             Source::Oci(_) => self.python(),
             _ => locate::executable(cache, &self.python())?,
         };
-        let texts = [RECIPE, SHIM, kind].into_iter().chain(SHIM_MODULES.map(|(_, source)| source));
+        let texts = [SHIM, kind].into_iter().chain(SHIM_MODULES.map(|(_, source)| source));
         let texts = texts.chain(self.imports.iter().map(String::as_str));
         Ok([bytes(&python), source].into_iter().chain(texts.map(Vec::from)).collect())
+    }
+
+    fn write(
+        &self,
+        cache: &Cache,
+        (scratch, path): (&Path, &Path),
+        progress: impl FnMut(Progress),
+    ) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
+        let mut draft: Draft = match &self.source {
+            Source::Oci(layout) => oci::draft(layout, &self.python(), scratch)?,
+            _ => installed::draft(&locate::executable(cache, &self.python())?, self, scratch)?,
+        };
+        draft.add_shim();
+        bytecode::compile(&mut draft, scratch, progress)?;
+        let digest = pack::write(&draft, &self.imports, path)?;
+        Ok((Zygote { path: path.into(), digest }, draft.stamps))
+    }
+}
+
+impl Runtime {
+    /// All that decides the image, but for the files that its build stamps.
+    fn key(&self, cache: &Cache) -> Result<Vec<Vec<u8>>, ZygoteError> {
+        let mut key = vec![RECIPE.into()];
+        match self {
+            Self::Python(spec) => key.extend(spec.key(cache)?),
+            Self::Node(command) => {
+                key.extend(node::key().map(Vec::from).chain([bytes(&node::executable(command)?)]));
+            }
+            Self::Executable(needs) => key.extend(needs.key()),
+        }
+        Ok(key)
+    }
+
+    /// Builds an image in `scratch`. It is up to date for as long as the stamps hold.
+    fn make(
+        &self,
+        cache: &Cache,
+        scratch: &Path,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
+        let path = scratch.join("image");
+        match self {
+            Self::Python(spec) => {
+                spec.check_imports()?;
+                progress(Progress::default());
+                spec.write(cache, (scratch, &path), progress)
+            }
+            Self::Node(command) => {
+                progress(Progress::default());
+                node::write(&node::executable(command)?, &path)
+            }
+            // This takes a moment, which is not worth a message.
+            Self::Executable(needs) => needs.write(&path),
+        }
     }
 }
 
 fn cached_or_built(
     cache: &Cache,
-    spec: &Spec,
+    runtime: &Runtime,
     progress: impl FnMut(Progress),
 ) -> Result<Zygote, ZygoteError> {
-    let slot = cache.slot(spec.key(cache)?);
+    let slot = cache.slot(runtime.key(cache)?);
     let digest = slot.get_or_make(|| {
         let scratch = slot.scratch()?;
-        let (image, mut stamps) = make(cache, spec, scratch.path(), progress)?;
+        let (image, mut stamps) = runtime.make(cache, scratch.path(), progress)?;
         stamps.push(Stamp::of(&slot.replace_image(&image)?));
         Ok((image.digest, stamps))
     })?;
     Ok(Zygote { path: slot.image_path(&digest), digest })
 }
 
-/// Builds an image in `scratch`. It is up to date for as long as the stamps hold.
-fn make(
-    cache: &Cache,
-    spec: &Spec,
-    scratch: &Path,
-    mut progress: impl FnMut(Progress),
-) -> Result<(Zygote, Vec<Stamp>), ZygoteError> {
-    spec.check_imports()?;
-    let path = scratch.join("image");
-    if let Source::Executable(needs) = &spec.source {
-        return needs.write(&path);
-    }
-    progress(Progress::default());
-    let mut draft: Draft = match &spec.source {
-        Source::Node(command) => return node::write(&node::executable(command)?, &path),
-        Source::Oci(path) => oci::draft(path, &spec.python(), scratch)?,
-        _ => installed::draft(&locate::executable(cache, &spec.python())?, spec, scratch)?,
-    };
-    draft.add_shim();
-    bytecode::compile(&mut draft, scratch, progress)?;
-    let digest = pack::write(&draft, &spec.imports, &path)?;
-    Ok((Zygote { path, digest }, draft.stamps))
+fn bytes(path: &Path) -> Vec<u8> {
+    path.as_os_str().as_bytes().into()
 }
 
 #[cfg(test)]

@@ -15,7 +15,8 @@ fn empty_cache() -> (tempfile::TempDir, Cache) {
 /// The default interpreter's image, and whether this call built it.
 fn fetch(cache: &Cache) -> (Zygote, bool) {
     let mut built = false;
-    let zygote = cached_or_built(cache, &Spec::default(), |_| built = true).unwrap();
+    let zygote =
+        cached_or_built(cache, &Runtime::Python(Spec::default()), |_| built = true).unwrap();
     (zygote, built)
 }
 
@@ -65,7 +66,8 @@ fn what_is_not_python_is_refused_by_name() {
         (script.as_path(), "no such version"),
     ] {
         let spec = Spec { python: Some(Path::to_owned(command)), ..Spec::default() };
-        let error = cached_or_built(&cache, &spec, |_| {}).unwrap_err().to_string();
+        let error =
+            cached_or_built(&cache, &Runtime::Python(spec), |_| {}).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }

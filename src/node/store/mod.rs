@@ -1,5 +1,6 @@
 //! The store: sealed files, each at `OWNER/ID`. Every owner has a quota, so none can crowd out another.
 
+mod scribe;
 mod volume;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use hushfire_protocol::Digest;
 use hushfire_protocol::trust::Reference;
 use tempfile::NamedTempFile;
 
-use self::volume::Volume;
+use self::scribe::Scribe;
 use crate::lock;
 use crate::state::if_present;
 
@@ -26,8 +27,8 @@ pub struct Store {
     quota: u64,
     /// By each owner's directory.
     used: Mutex<BTreeMap<PathBuf, u64>>,
-    /// Those that have been mounted, by their directories.
-    volumes: Mutex<BTreeMap<PathBuf, Arc<Mutex<Volume>>>>,
+    /// That of each owner who has mounted a volume.
+    scribes: Mutex<BTreeMap<String, Arc<Scribe>>>,
 }
 
 /// A file on its way in. If it is dropped, nothing is left of it.
@@ -62,7 +63,7 @@ impl Store {
             directory: directory.into(),
             quota,
             used: used.into(),
-            volumes: Mutex::default(),
+            scribes: Mutex::default(),
         })
     }
 

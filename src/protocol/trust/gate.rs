@@ -91,14 +91,14 @@ impl<State> Gate<State> {
     }
 
     /// Forgets the deployment with this hash, its key and its sessions.
-    pub fn withdraw(&self, hash: &[u8]) -> Result<Digest> {
+    pub fn withdraw(&self, hash: &[u8]) -> Result<Arc<Held>> {
         let hash: Digest = hash.try_into().or(Err(TrustError::UnknownDeployment))?;
-        self.deployments.0.lock().remove(&hash).ok_or(TrustError::UnknownDeployment)?;
+        let held = self.deployments.0.lock().remove(&hash).ok_or(TrustError::UnknownDeployment)?;
         let is_gone = |_: &_, it: &mut Waiting<State>| it.session.target().deployment == hash;
         // Freeing their states takes too long to hold a lock for.
         let _gone: Vec<_> =
             self.sessions.0.lock().extract_if(.., is_gone).filter_map(|it| it.1.state).collect();
-        Ok(hash)
+        Ok(held)
     }
 
     /// Decrypts a function in place, if its deployment lists it.
@@ -136,7 +136,8 @@ impl<State> Gate<State> {
         let expired = sessions.extract_if(.., |_, it| {
             tenant.is_none_or(|key| key == it.provider()) && mem::replace(&mut it.is_stale, true)
         });
-        expired.filter_map(|(_, it)| it.state).collect()
+        // A tenant could make a larger allocation fail. The others end next time.
+        expired.filter_map(|(_, it)| it.state).take(16 * MAX_SESSIONS).collect()
     }
 
     /// Decrypts a call in place. In a session, it also gives what the last call left.

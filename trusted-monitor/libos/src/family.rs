@@ -219,7 +219,7 @@ impl System {
     /// Gives the process `new` memory. The old goes back to its lender, or is freed.
     pub(crate) fn replace_memory(&mut self, new: Layout) {
         // If a mapping cannot be saved, its process has made it unreadable.
-        self.mirrors.remove(&self.memory, &PRIVATE).ok();
+        self.mirrors.remove(&mut self.memory, &PRIVATE).ok();
         let old = mem::replace(&mut self.memory.layout, new);
         let pid = Some(self.identity.pid);
         match self.family.others.iter_mut().find(|it| it.borrower == pid) {

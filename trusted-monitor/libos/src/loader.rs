@@ -72,7 +72,7 @@ impl System {
             Node::Image(node) => Ok(self.files.tree.data(*node).into()),
             Node::Scratch(inode) => {
                 self.recall(inode, WHOLE_FILE)?;
-                self.mirrors.save(&self.memory, inode, &WHOLE_FILE)?;
+                self.mirrors.save(&mut self.memory, inode, &WHOLE_FILE)?;
                 Ok(inode.contents()?.whole())
             }
         }

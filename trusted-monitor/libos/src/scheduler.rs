@@ -73,6 +73,7 @@ impl System {
         let registers = &mut context.registers;
         let negated = |errno: Errno| -i64::from(errno.into_raw()) as u64;
         match result {
+            Err(BLOCKED_RESTARTABLE) if self.threads.current.storing.is_some() => return false,
             Err(blocked @ (BLOCKED | BLOCKED_RESTARTABLE)) => match self.next_handler() {
                 None => return self.fate.is_some(),
                 Some(handler) if handler.restarts() && blocked == BLOCKED_RESTARTABLE => {
@@ -96,7 +97,9 @@ impl System {
     }
 
     pub(crate) fn start_slice(&mut self) {
-        self.schedule.slice_end = self.clock.monotonic().saturating_add(TIME_SLICE);
+        // Clients wait for a service's first process, and not for its children.
+        let share = if self.service.is_some() && self.identity.is_first() { 4 } else { 1 };
+        self.schedule.slice_end = self.clock.monotonic().saturating_add(share * TIME_SLICE);
     }
 
     pub(crate) fn end_slice(&mut self) {

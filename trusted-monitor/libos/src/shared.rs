@@ -65,7 +65,7 @@ impl System {
     pub(crate) fn free_unshared(&mut self, range: &Range<u64>) -> Result<()> {
         let shared: RangeSet<_> = self.layouts().flat_map(|it| &it.shares).cloned().collect();
         shared.gaps(range).collect::<Vec<_>>().into_iter().try_for_each(|unshared| {
-            self.mirrors.remove(&self.memory, &unshared)?;
+            self.mirrors.remove(&mut self.memory, &unshared)?;
             self.memory.unmap(unshared)
         })
     }

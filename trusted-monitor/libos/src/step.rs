@@ -72,7 +72,11 @@ impl Log {
 impl System {
     /// Takes in what the monitor says of the step, and returns its kind.
     pub(crate) fn begin_step(&mut self) -> StepKind {
-        let step = self.memory.machine.step();
+        let mut step = self.memory.machine.step();
+        // A service's callers may disagree, and each step forward would count as time gone by.
+        if self.service.is_some() {
+            step.unix_nanos = step.unix_nanos.max(self.clock.unix());
+        }
         self.clock.begin(&step, self.memory.machine.ticks());
         self.random = ChaCha20Rng::from_seed(step.seed);
         // A template has no children, so a fork or a reset finds the first process being served.

@@ -21,6 +21,17 @@ pub enum Futex {
     Woken,
 }
 
+/// What a thread waits for in a service's volume. No signal interrupts that.
+#[derive(Clone, Copy)]
+pub enum Storing {
+    Room,
+    /// The save with this number, after which its call has this result.
+    Save {
+        number: u64,
+        result: u64,
+    },
+}
+
 #[derive(Default)]
 pub struct Thread {
     pub id: u32,
@@ -28,7 +39,7 @@ pub struct Thread {
     pub exit_futex: u64,
     pub exited: bool,
     pub blocked_signals: u64,
-    /// In `sigsuspend`, the mask that the next handler is to restore.
+    /// In `sigsuspend` and its like, the mask that the next handler is to restore.
     pub blocked_before_suspend: Option<u64>,
     pub pending_signals: u64,
     /// Where handlers with `SA_ONSTACK` run. Empty if there is no such stack.
@@ -36,13 +47,12 @@ pub struct Thread {
     /// When the call that it is blocked in times out, on the monotonic clock.
     pub deadline: Option<u64>,
     pub futex: Futex,
-    /// In `fsync`, the number of the volume's save that it waits for.
-    pub awaited_save: Option<u64>,
+    pub storing: Option<Storing>,
 }
 
 impl Thread {
     pub fn stop_waiting(&mut self) {
-        (self.deadline, self.futex, self.awaited_save) = (None, Futex::None, None);
+        (self.deadline, self.futex, self.storing) = (None, Futex::None, None);
     }
 }
 

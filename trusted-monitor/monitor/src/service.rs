@@ -39,7 +39,8 @@ pub struct Monitor {
     /// The sessions that are no tenant's.
     pub(crate) awake: Awake,
     pub(crate) tenants: Tenants,
-    zygotes: Mutex<BTreeMap<Digest, Arc<Template>>>,
+    /// Each with the key of the tenant that started it.
+    zygotes: Mutex<BTreeMap<Digest, (Arc<Template>, Option<Digest>)>>,
     functions: Mutex<BTreeMap<Target, Arc<Function>>>,
     pub(crate) journals: Journals,
     /// As the host states it. Whoever checks a claim finds out if that is wrong.
@@ -96,6 +97,7 @@ impl Monitor {
         machine: &mut impl Machine,
         index: &[u8],
         tsc_khz: u64,
+        tenant: Option<Digest>,
     ) -> Result<(), Refusal> {
         let (index, Monitor { zygotes, libos, .. }) = (Index::parse(index)?, self);
         let digest = index.digest();
@@ -117,14 +119,14 @@ impl Monitor {
             let story = format!("{}\n{}", excerpt(&output), excerpt(&log));
             return Err(Refusal::Start(story.trim_end().into()));
         };
-        zygotes.lock().entry(digest).or_insert(Arc::new(template));
+        zygotes.lock().entry(digest).or_insert((Arc::new(template), tenant));
         Ok(())
     }
 
     pub(crate) fn load_function(&self, message: &mut [u8]) -> Result<(), Refusal> {
         let opened = self.gate.open_function(message)?;
         let zygote = self.zygotes.lock().get(&opened.target.zygote).cloned();
-        let zygote = zygote.ok_or(Refusal::NoZygote)?;
+        let (zygote, _) = zygote.ok_or(Refusal::NoZygote)?;
         let files = memory::concat(&[opened.code], usize::MAX)?;
         let body = Body::Code(Code { files, unix_nanos: opened.unix_nanos });
         self.add_function(&Function::new(opened.target, zygote, body, None).into());
@@ -133,17 +135,21 @@ impl Monitor {
 
     /// Calls that are under way keep what they use, and finish.
     pub(crate) fn withdraw(&self, hash: &[u8]) -> Result<(), Refusal> {
-        let hash = self.gate.withdraw(hash)?;
-        let mut functions = self.functions.lock();
-        let gone: Vec<_> = functions.extract_if(.., |it, _| it.deployment == hash).collect();
-        let is_orphan = |zygote: &Digest| {
-            gone.iter().any(|(target, _)| target.zygote == *zygote)
-                && functions.keys().all(|target| target.zygote != *zygote)
-        };
-        let orphans: Vec<_> = self.zygotes.lock().extract_if(.., |it, _| is_orphan(it)).collect();
+        let held = self.gate.withdraw(hash)?;
+        let is_gone = |target: &Target, _: &mut _| target.deployment == *held.signed.hash();
         // Freeing their memory takes too long to hold a lock for.
-        drop(functions);
-        drop((gone, orphans));
+        let _gone: Vec<_> = self.functions.lock().extract_if(.., is_gone).collect();
+        self.drop_zygotes(|digest, _| held.signed.policy().zygotes.contains(digest));
         Ok(())
+    }
+
+    /// Drops those that `are_meant`, by digest and tenant, unless a deployment lists them.
+    pub(crate) fn drop_zygotes(&self, are_meant: impl Fn(&Digest, Option<Digest>) -> bool) {
+        let all = self.gate.deployments();
+        let is_orphan = |digest: &Digest, (_, tenant): &mut (_, Option<Digest>)| {
+            are_meant(digest, *tenant)
+                && all.iter().all(|it| !it.signed.policy().zygotes.contains(digest))
+        };
+        let _orphans: Vec<_> = self.zygotes.lock().extract_if(.., is_orphan).collect();
     }
 }

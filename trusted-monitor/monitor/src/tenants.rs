@@ -72,6 +72,7 @@ impl Monitor {
         let tenant = self.tenants.0.lock().remove(key).ok_or(Refusal::NoTenant)?;
         // One may have been withdrawn meanwhile.
         self.deployments_of(&tenant).for_each(|hash| drop(self.withdraw(&hash)));
+        self.drop_zygotes(|_, starter| starter == Some(tenant.key));
         Ok(())
     }
 

@@ -134,8 +134,14 @@ impl<M: Machine> Vcpu<M> {
             Operation::Detach => monitor.detach(&body)?,
             Operation::Suspend | Operation::Resume => return Err(Refusal::Ticket),
             Operation::LoadZygote => {
-                self.machine
-                    .for_all(|machine| monitor.load_zygote(machine, &body, self.tsc_khz))?;
+                self.machine.for_all(|machine| {
+                    monitor.load_zygote(
+                        machine,
+                        &body,
+                        self.tsc_khz,
+                        self.tenant.as_ref().map(|it| it.key),
+                    )
+                })?;
             }
             Operation::LoadFunction => monitor.load_function(&mut body)?,
             Operation::OpenSession => return Ok(gate.open_session(&body, &mut self.machine)?),

@@ -82,17 +82,19 @@ impl Tunnel {
     /// After an error it is not known what has arrived, so every client is cut off. Then, as after
     /// the service's end, a turn makes no call unless a new client comes within `patience`.
     pub fn turn(&mut self, patience: Duration) -> Result<Option<(State, Vec<u8>)>, Error> {
-        let mut input = [&self.pass, self.greeting.as_bytes()].concat();
+        let (mut input, known) =
+            ([&self.pass, self.greeting.as_bytes()].concat(), self.client_count);
         self.gather(&mut input, self.rest.unwrap_or(patience))
             .map_err(TransportError::Connection)?;
-        if self.rest.is_none() && self.clients.is_empty() {
+        if self.rest.is_none() && self.client_count == known {
             return Ok(None);
         }
         let turn = self.call(&input);
         if let Err(_) | Ok((State::Ended(_), _)) = turn {
             // The service forgets the connections of a tunnel that falls silent.
             (self.greeting.tunnel, self.rest) = (rng().next_u64(), None);
-            self.clients.clear();
+            self.clients.values_mut().for_each(|client| client.receive(Kind::Close, &[]));
+            self.clients.retain(|_, client| !client.is_over());
             self.close();
         }
         turn.map(Some)

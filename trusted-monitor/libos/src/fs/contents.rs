@@ -55,11 +55,11 @@ impl Contents {
         self.pages.range(pages_of(chunk)).next().is_some()
     }
 
-    /// The first chunk that is in memory and in no block.
-    pub fn unstored(&self) -> Option<u64> {
+    /// The chunks that are in memory and in no block.
+    pub fn unstored(&self) -> impl Iterator<Item = u64> {
         let next = |from| self.pages.range(from..).next().map(|(page, _)| page / PAGES_PER_CHUNK);
-        let mut chunks = iter::successors(next(0), |&chunk| next(pages_of(chunk).end));
-        chunks.find(|chunk| !self.stored.contains_key(chunk))
+        let chunks = iter::successors(next(0), move |&chunk| next(pages_of(chunk).end));
+        chunks.filter(|chunk| !self.stored.contains_key(chunk))
     }
 
     pub fn evict(&mut self, chunk: u64) {

@@ -1,13 +1,14 @@
 //! Shared mappings of scratch files.
 //!
-//! The monitor cannot show one page at two addresses, so such a mapping is a copy. It is saved to
-//! the file before the file is read and before it is unmapped, and it is refreshed after the file
-//! is written.
+//! The monitor cannot show one page at two addresses, so such a mapping is a copy. What it has
+//! changed is saved to the file before the file is read and before it is unmapped, and it is
+//! refreshed after the file is written.
 
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::ops::Range;
 
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 use super::{Inode, WHOLE_FILE};
 use crate::Result;
@@ -35,11 +36,23 @@ impl Mirror {
         Ok(overlap(&shown, &(0..self.inode.contents()?.len())))
     }
 
-    fn save(&self, memory: &Memory, offsets: Range<u64>) -> Result<()> {
-        if self.writable && !offsets.is_empty() {
-            let bytes =
-                memory.bytes(offsets.start.wrapping_add(self.bias), offsets.end - offsets.start)?;
-            self.inode.contents()?.write(offsets.start, bytes)?;
+    /// Puts in `new` the bytes in which the mapping at `addresses` differs from `old`, which is what
+    /// the file has from `start` on.
+    fn merge(
+        &self,
+        (memory, addresses): (&Memory, &Range<u64>),
+        start: u64,
+        old: &[u8],
+        new: &mut Option<Vec<u8>>,
+    ) -> Result<()> {
+        if self.writable && self.offsets(addresses)?.contains(&start) {
+            let shown = memory.bytes(start.wrapping_add(self.bias), old.len() as u64)?;
+            if shown.iter().zip(old).fold(0, |any, (shown, old)| any | (shown ^ old)) != 0 {
+                let bytes = new.get_or_insert_with(|| old.into()).iter_mut().zip(old).zip(shown);
+                bytes
+                    .filter(|((_, old), shown)| old != shown)
+                    .for_each(|((new, _), it)| *new = *it);
+            }
         }
         Ok(())
     }
@@ -98,19 +111,40 @@ impl Mirrors {
         pages.into_iter().try_for_each(|page| new.refresh(memory, addresses, &(page..page + PAGE)))
     }
 
-    /// Saves and forgets the mirrors at addresses that are about to be unmapped.
-    pub fn remove(&mut self, memory: &Memory, addresses: &Range<u64>) -> Result<()> {
-        let map = self.map_at(addresses.start);
-        for (whole, mirror) in map.overlapping(addresses) {
-            mirror.save(memory, mirror.offsets(&overlap(whole, addresses))?)?;
+    /// Lets the mirrors at `addresses` change their files.
+    pub fn make_writable(&mut self, addresses: &Range<u64>) {
+        for (whole, mirror) in self.within(addresses) {
+            self.add(whole, Mirror { writable: true, ..mirror });
         }
-        map.remove(addresses.clone());
+    }
+
+    /// Saves and forgets the mirrors at addresses that are about to be unmapped.
+    pub fn remove(&mut self, memory: &mut Memory, addresses: &Range<u64>) -> Result<()> {
+        for (whole, mirror) in self.within(addresses) {
+            self.save(memory, &mirror.inode, &mirror.offsets(&overlap(&whole, addresses))?)?;
+        }
+        self.map_at(addresses.start).remove(addresses.clone());
         Ok(())
     }
 
-    /// Brings these offsets of a file up to date with its mirrors.
-    pub fn save(&self, memory: &Memory, inode: &Inode, offsets: &Range<u64>) -> Result<()> {
-        self.of(inode).try_for_each(|(at, it)| it.save(memory, overlap(&it.offsets(at)?, offsets)))
+    /// Takes into these offsets of a file what any mirror has changed, and shows that to the others.
+    pub fn save(&self, memory: &mut Memory, inode: &Inode, offsets: &Range<u64>) -> Result<()> {
+        let mut shown = RangeSet::new();
+        for (addresses, mirror) in self.of(inode).filter(|(_, it)| it.writable) {
+            let part = overlap(&mirror.offsets(addresses)?, offsets);
+            shown.extend((!part.is_empty()).then_some(part.start / PAGE..part.end.div_ceil(PAGE)));
+        }
+        for start in shown.into_iter().flatten().map(|page| page * PAGE) {
+            let (mut old, mut new) = ([0; PAGE as usize], None);
+            let len = inode.contents()?.read(start, &mut old);
+            self.of(inode)
+                .try_for_each(|(at, it)| it.merge((memory, at), start, &old[..len], &mut new))?;
+            if let Some(new) = new {
+                inode.contents()?.write(start, &new)?;
+                self.refresh(memory, inode, &(start..start + PAGE))?;
+            }
+        }
+        Ok(())
     }
 
     /// Brings a file's mirrors up to date with these offsets of it.
@@ -121,6 +155,11 @@ impl Mirrors {
     fn of(&self, inode: &Inode) -> impl Iterator<Item = (&Range<u64>, &Mirror)> + use<'_> {
         let (all, number) = (self.common.iter().chain(self.private.iter()), inode.number);
         all.filter(move |(_, mirror)| mirror.inode.number == number)
+    }
+
+    fn within(&mut self, addresses: &Range<u64>) -> Vec<(Range<u64>, Mirror)> {
+        let found = self.map_at(addresses.start).overlapping(addresses);
+        found.map(|(whole, mirror)| (whole.clone(), mirror.clone())).collect()
     }
 
     fn map_at(&mut self, address: u64) -> &mut MirrorMap {

@@ -79,6 +79,10 @@ impl Links {
         })
     }
 
+    pub fn has_output(&self) -> bool {
+        self.tunnels.values().flat_map(|it| it.links.values()).any(|link| link.ours.available() > 0)
+    }
+
     /// The output for the tunnel whose call this is.
     pub fn reply(&mut self, mut report: Report) -> Vec<u8> {
         report.rest =

@@ -5,16 +5,16 @@
 //! service that is idle holds no vCPU, and its tunnel says when it next runs.
 
 mod catalogue;
+mod files;
 mod links;
 mod saving;
 mod volume;
 
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::rc::Rc;
+use alloc::rc::Weak;
 use alloc::vec::Vec;
 use core::mem;
-use core::ops::Range;
 
 use hushfire_protocol::tree::Tree;
 use hushfire_protocol::trustlet::Outcome;
@@ -25,13 +25,17 @@ use rand_core::Rng;
 use zerocopy::FromBytes;
 
 use self::links::Links;
+use self::saving::POLL;
 use self::volume::Volume;
-use crate::fs::{Inode, Node, WHOLE_FILE};
+use crate::abi::NANOS_PER_SECOND;
+use crate::fs::{Node, WHOLE_FILE};
 use crate::socket::Key;
 use crate::{Errno, Result, System};
 
 /// How long a call goes on while the program has work, in nanoseconds. Its clients wait meanwhile.
-const CALL_LENGTH: u64 = 3_000_000;
+const CALL_LENGTH: u64 = 5_000_000;
+/// How long its last output waits for them, once it has exited.
+const LAST_WORDS: u64 = 30 * NANOS_PER_SECOND;
 
 pub struct Service {
     port: Key,
@@ -70,13 +74,21 @@ impl System {
         service.links.receive(&self.memory.machine.input(), now);
         service.links.connect(&self.listeners, &service.port);
         service.call_end = now.saturating_add(CALL_LENGTH);
-        self.end_slice();
+        if !self.identity.is_first() {
+            self.end_slice();
+        }
     }
 
     /// Does what is due between two system calls. Says whether a thread may have something new to do.
     pub(crate) fn tend_service(&mut self) -> bool {
         let Some(service) = &mut self.service else { return false };
         let now = self.clock.monotonic();
+        if service.volume.is_due(now) {
+            for file in service.volume.pinned.values().filter_map(Weak::upgrade) {
+                // Another process's fixed mapping is saved when that is served.
+                self.mirrors.save(&mut self.memory, &file, &WHOLE_FILE).ok();
+            }
+        }
         let has_saved = service.volume.tend(&mut *self.memory.machine, now);
         (now >= service.call_end && self.rest_service(0)) | has_saved
     }
@@ -103,26 +115,14 @@ impl System {
         if let Err(errno) = service.volume.save_now(&mut *self.memory.machine) {
             self.exit(&format!("the service has exited, but its volume cannot be saved: {errno}"));
         }
+        // Its clients get all that it has said, unless they are slow to take it.
+        let end = self.clock.monotonic().saturating_add(LAST_WORDS);
+        while self.service.as_ref()?.links.has_output() && self.clock.monotonic() < end {
+            let reply = self.service.as_mut()?.links.reply(Report { rest: POLL, state: SAVING });
+            self.finish_with(Outcome::RawSuccess, &reply);
+            self.take_call();
+        }
+        let service = self.service.as_mut()?;
         Some(mem::take(&mut service.links).reply(Report { rest: u64::MAX, state: ENDED }))
-    }
-
-    pub(crate) fn add_to_volume(&mut self, inode: &Rc<Inode>) {
-        self.service.iter_mut().for_each(|service| service.volume.add(inode));
-    }
-
-    /// Brings these offsets of a file into memory, before they are read or written.
-    pub(crate) fn recall(&mut self, inode: &Rc<Inode>, offsets: Range<u64>) -> Result<()> {
-        match self.service.as_mut().filter(|_| inode.is_durable.get()) {
-            Some(service) => service.volume.recall(&mut *self.memory.machine, inode, offsets),
-            None => Ok(()),
-        }
-    }
-
-    /// Brings a whole file into memory for good, since a shared mapping can change it at any time.
-    pub(crate) fn pin(&mut self, inode: &Rc<Inode>) -> Result<()> {
-        if let Some(service) = self.service.as_mut().filter(|_| inode.is_durable.get()) {
-            service.volume.pinned.insert(inode.number);
-        }
-        self.recall(inode, WHOLE_FILE)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! They are scratch files whose chunks leave memory as blocks, and are recalled when they are used.
 
-use alloc::collections::{BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::{Rc, Weak};
 use alloc::vec;
 use alloc::vec::Vec;
@@ -23,13 +23,15 @@ const MAX_RESIDENT: usize = 16;
 
 pub struct Volume {
     pub root: Rc<Inode>,
-    /// The numbers of the files that stay in memory.
-    pub pinned: BTreeSet<u64>,
+    /// The files that stay in memory, by their numbers.
+    pub pinned: BTreeMap<u64, Weak<Inode>>,
     /// All its files, with those that are open and have no name.
     pub(super) files: Vec<Weak<Inode>>,
     pub(super) saving: Saving,
     pub(super) host: Host,
     block_count: u64,
+    /// How many blocks of files the host has.
+    pub(super) held: usize,
     /// From the first to leave on.
     resident: VecDeque<(Weak<Inode>, u64)>,
     buffer: Vec<u8>,
@@ -53,7 +55,16 @@ impl Host {
         let order = Order { block, ..self.0 };
         let address = order.as_bytes().as_ptr().expose_provenance() as u64;
         let (error, filled) = network::ask(machine, Call::Volume, [verb as u64, address], bytes)?;
-        network::check(error).map(|()| filled)
+        match network::check(error) {
+            Err(Errno::ESTALE) => {
+                machine.exit("another start of the service has taken its volume over")
+            }
+            Err(errno @ (Errno::EAGAIN | Errno::EINPROGRESS | Errno::ENOSPC | Errno::EDQUOT)) => {
+                Err(errno)
+            }
+            // The host must not choose freely what the program is told.
+            other => other.map(|()| filled).or(Err(Errno::EIO)),
+        }
     }
 }
 
@@ -61,9 +72,9 @@ impl Volume {
     pub fn new(key: [u8; 32], tenure: u64, root: &Rc<Inode>) -> Self {
         root.is_durable.set(true);
         let host = Host(Order { volume: key, tenure, block: Block::default() });
-        let (pinned, files, saving, block_count, resident) = Default::default();
+        let (pinned, files, saving, block_count, held, resident) = Default::default();
         let (root, buffer) = (root.clone(), vec![0; CHUNK as usize]);
-        Self { root, pinned, files, saving, host, block_count, resident, buffer }
+        Self { root, pinned, files, saving, host, block_count, held, resident, buffer }
     }
 
     /// Takes the volume over, and lists its files in the root.
@@ -82,7 +93,8 @@ impl Volume {
 
     pub fn add(&mut self, inode: &Rc<Inode>) {
         inode.is_durable.set(true);
-        if inode.contents().is_ok() {
+        if let Ok(contents) = inode.contents() {
+            self.held += contents.stored.len();
             self.files.push(Rc::downgrade(inode));
         }
     }
@@ -96,7 +108,8 @@ impl Volume {
         if offsets.is_empty() {
             return Ok(());
         }
-        self.make_room(machine)?;
+        // Only a write has to wait or fail if the host takes no more.
+        self.make_room(machine).ok();
         let (chunks, mut contents) =
             (offsets.start / CHUNK..offsets.end.div_ceil(CHUNK), inode.contents()?);
         let stored: Vec<_> =
@@ -110,7 +123,7 @@ impl Volume {
         }
         // A range with no end is to be read. Any other may be written, past the file's end too.
         let end = if offsets.end == u64::MAX { contents.len().div_ceil(CHUNK) } else { chunks.end };
-        for chunk in (chunks.start..end).filter(|_| !self.pinned.contains(&inode.number)) {
+        for chunk in (chunks.start..end).filter(|_| !self.pinned.contains_key(&inode.number)) {
             let is_listed =
                 |(file, at): &(Weak<_>, _)| (file.as_ptr(), *at) == (Rc::as_ptr(inode), chunk);
             if !self.resident.iter().rev().take(2 * MAX_RESIDENT).any(is_listed) {
@@ -120,21 +133,25 @@ impl Volume {
         Ok(())
     }
 
-    fn make_room(&mut self, machine: &mut dyn Machine) -> Result<()> {
-        while self.resident.len() > MAX_RESIDENT {
-            let (file, chunk) = &self.resident[0];
-            let (file, chunk) =
-                (file.upgrade().filter(|it| !self.pinned.contains(&it.number)), *chunk);
-            if let Some(file) = file {
+    /// Sends chunks out of memory until few are left. One that cannot be stored stays.
+    pub fn make_room(&mut self, machine: &mut dyn Machine) -> Result<()> {
+        let (mut index, mut result) = (0, Ok(()));
+        while index + MAX_RESIDENT < self.resident.len() {
+            let (file, chunk) = (self.resident[index].0.upgrade(), self.resident[index].1);
+            if let Some(file) = file.filter(|it| !self.pinned.contains_key(&it.number)) {
                 let contents = &mut *file.contents()?;
                 if contents.is_in_memory(chunk) && !contents.stored.contains_key(&chunk) {
-                    self.store(machine, contents, chunk)?;
+                    result = result.and_then(|()| self.store(machine, contents, chunk, 0));
+                    if result.is_err() {
+                        index += 1;
+                        continue;
+                    }
                 }
                 contents.evict(chunk);
             }
-            self.resident.pop_front();
+            self.resident.remove(index);
         }
-        Ok(())
+        result
     }
 
     pub(super) fn store(
@@ -142,10 +159,12 @@ impl Volume {
         machine: &mut dyn Machine,
         contents: &mut Contents,
         chunk: u64,
+        kind: u64,
     ) -> Result<()> {
-        let (len, block) = (contents.read(chunk * CHUNK, &mut self.buffer), self.new_block(0));
+        let (len, block) = (contents.read(chunk * CHUNK, &mut self.buffer), self.new_block(kind));
         self.host.run(machine, Verb::Put, block, &mut self.buffer[..len])?;
         contents.stored.insert(chunk, block);
+        self.held += 1;
         // Even if the file is removed before the next save, the host has to be told.
         self.saving.catalogue.clear();
         Ok(())

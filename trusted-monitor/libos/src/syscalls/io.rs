@@ -137,7 +137,7 @@ impl System {
         if let Node::Scratch(inode) = node {
             let offsets = start..start.saturating_add(buffer.len).min(inode.contents()?.len());
             self.recall(inode, offsets.clone())?;
-            self.mirrors.save(&self.memory, inode, &offsets)?;
+            self.mirrors.save(&mut self.memory, inode, &offsets)?;
         }
         let bytes = self.memory.bytes_mut(buffer.address, buffer.len)?;
         match node {

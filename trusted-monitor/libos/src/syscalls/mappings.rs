@@ -57,7 +57,7 @@ impl System {
             _ => self.memory.find_room(len)?,
         };
         let start = range.start;
-        self.mirrors.remove(&self.memory, &range)?;
+        self.mirrors.remove(&mut self.memory, &range)?;
         match node {
             Some(Node::Scratch(inode)) if shared => {
                 self.pin(&inode)?;
@@ -126,11 +126,14 @@ impl System {
         if COMMON.contains(&address) {
             return self.unshare(range).map(|()| 0);
         }
-        self.mirrors.remove(&self.memory, &range)?;
+        self.mirrors.remove(&mut self.memory, &range)?;
         self.memory.unmap(range).map(|()| 0)
     }
 
     pub(super) fn protect(&mut self, address: u64, len: u64, protection: u64) -> Result {
+        if len != 0 && protection & WRITE != 0 {
+            self.mirrors.make_writable(&pages(address, len)?);
+        }
         if len != 0 && !COMMON.contains(&address) {
             self.memory.protect(pages(address, len)?, protection & PERMISSIONS)?;
         }

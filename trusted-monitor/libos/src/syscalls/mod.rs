@@ -24,7 +24,7 @@ use core::mem;
 use hushfire_protocol::trustlet::{Call, OBJECTS};
 use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, O_CREAT, O_TRUNC,
-    O_WRONLY, SCHED_NORMAL,
+    O_WRONLY, RWF_DSYNC, RWF_SYNC, SCHED_NORMAL,
 };
 
 use self::open::Path;
@@ -62,10 +62,13 @@ impl System {
             pread64 => self.read(a, buffer, Some(d)),
             readv => self.vectored(b, c, |it, part, _| it.read(a, part, None)),
             preadv | preadv2 => self.vectored(b, c, |it, part, n| it.read(a, part, offset(n))),
-            write => self.write(a, buffer, None),
-            pwrite64 => self.write(a, buffer, Some(d)),
-            writev => self.vectored(b, c, |it, part, _| it.write(a, part, None)),
-            pwritev | pwritev2 => self.vectored(b, c, |it, part, n| it.write(a, part, offset(n))),
+            write => self.write_through(a, false, |it| it.write(a, buffer, None)),
+            pwrite64 => self.write_through(a, false, |it| it.write(a, buffer, Some(d))),
+            writev | pwritev | pwritev2 => {
+                let must_save = call == pwritev2 && f as u32 & (RWF_DSYNC | RWF_SYNC) != 0;
+                let write_part = |it: &mut Self, part, n| it.write(a, part, offset(n).filter(|_| call != writev));
+                self.write_through(a, must_save, |it| it.vectored(b, c, write_part))
+            }
             lseek => self.seek(a, b as i64, c as u32),
 
             open => self.open(path(a), b as u32, c as u32),
@@ -86,7 +89,7 @@ impl System {
             ioctl => self.control_device(a, b as u32, c),
             flock => self.lock_file(a, b as u32),
             fsync | fdatasync | syncfs => self.synchronise(self.descriptors.file(a)?.node()),
-            sync => self.save_volume(),
+            sync => self.await_save(0),
             fadvise64 | sync_file_range => self.descriptors.file(a).map(|_| 0),
 
             stat => self.stat(path(a), b),
@@ -154,13 +157,17 @@ impl System {
             accept4 => self.accept_connection(a, [b, c], d as u32),
 
             poll => self.poll(a, b, milliseconds(c)),
-            ppoll => self.poll(a, b, self.timeout::<1>(c)?),
+            ppoll => self.masked(d, |it| it.poll(a, b, it.timeout::<1>(c)?)),
             select => self.select(a as u32, [b, c, d], self.timeout::<1000>(e)?),
-            pselect6 => self.select(a as u32, [b, c, d], self.timeout::<1>(e)?),
+            pselect6 => {
+                let mask = self.memory.read_optional(f)?.unwrap_or(0);
+                self.masked(mask, |it| it.select(a as u32, [b, c, d], it.timeout::<1>(e)?))
+            }
             epoll_create => self.epoll_create(0),
             epoll_create1 => self.epoll_create(a as u32),
             epoll_ctl => self.epoll_control(a, b as u32, c, d),
-            epoll_wait | epoll_pwait => self.epoll_wait(a, b, c as i32, milliseconds(d)),
+            epoll_wait => self.epoll_wait(a, b, c as i32, milliseconds(d)),
+            epoll_pwait => self.masked(e, |it| it.epoll_wait(a, b, c as i32, milliseconds(d))),
 
             clock_gettime => self.memory.write(b, &Timespec::from_nanos(self.time_on(a as u32)?)),
             clock_getres => self.resolution(a as u32, b),
@@ -192,7 +199,7 @@ impl System {
             rt_sigtimedwait => self.wait_for_signal(a, b, self.timeout::<1>(c)?),
             rt_sigreturn => self.return_from_handler(context),
             sigaltstack => self.set_signal_stack(context.registers.rsp, a, b),
-            rt_sigsuspend => self.suspend(a),
+            rt_sigsuspend => self.masked(a, |it| it.wait(None).map(|()| 0)),
             pause => self.wait(None).map(|()| 0),
             kill => self.kill(a as i32, b),
             tkill => self.kill_thread(a as u32, b),

@@ -6,7 +6,7 @@ use linux_raw_sys::general::{
 
 use crate::abi::{NANOS_PER_SECOND, Timeval};
 use crate::signals::{Alarm, LAST_SIGNAL, UNBLOCKABLE, bit};
-use crate::{Errno, Result, System};
+use crate::{BLOCKED, Errno, Result, System};
 
 /// The signal that an argument names. Zero is none, and only asks whether the target exists.
 fn signal(argument: u64) -> Result<Option<u32>> {
@@ -73,11 +73,18 @@ impl System {
         Ok(signal.into())
     }
 
-    pub(super) fn suspend(&mut self, mask: u64) -> Result {
-        let (mask, thread) = (self.memory.read::<u64>(mask)?, &mut self.threads.current);
-        thread.blocked_before_suspend.get_or_insert(thread.blocked_signals);
+    /// Makes a call that waits with the signals at `mask` blocked, unless that is null.
+    pub(super) fn masked(&mut self, mask: u64, call: impl FnOnce(&mut Self) -> Result) -> Result {
+        let Some(mask) = self.memory.read_optional::<u64>(mask)? else { return call(self) };
+        let thread = &mut self.threads.current;
+        let before = *thread.blocked_before_suspend.get_or_insert(thread.blocked_signals);
         thread.blocked_signals = mask & !UNBLOCKABLE;
-        self.wait(None).map(|()| 0)
+        let result = call(self);
+        if result != Err(BLOCKED) {
+            let thread = &mut self.threads.current;
+            (thread.blocked_signals, thread.blocked_before_suspend) = (before, None);
+        }
+        result
     }
 
     pub(super) fn kill(&mut self, target: i32, number: u64) -> Result {

@@ -65,3 +65,27 @@ fn a_shared_mapping_and_its_file_agree() {
     program.call(pread64, &[file, text, 4]).unwrap();
     assert_eq!(program.get(text, 4), b"Xbca");
 }
+
+#[test]
+fn two_mappings_of_a_file_lose_none_of_each_others_writes() {
+    let mut program = Program::new();
+    let file = program.on_paths(open, &["file"], &CREATE).unwrap();
+    program.call(ftruncate, &[file, 2 * PAGE]).unwrap();
+    let [short, long] = [(PAGE, READ), (2 * PAGE, READ | WRITE)].map(|(len, rights)| {
+        program.call(mmap, &[0, len, rights, MAP_SHARED.into(), file]).unwrap()
+    });
+    program.call(mprotect, &[short, PAGE, READ | WRITE]).unwrap();
+    program
+        .system
+        .memory
+        .write(long, b"a")
+        .and(program.system.memory.write(short + 1, b"b"))
+        .unwrap();
+    program.call(munmap, &[long, 2 * PAGE]).unwrap();
+    assert_eq!(program.get(short, 2), b"ab");
+
+    program.call(munmap, &[short, PAGE]).unwrap();
+    let text = program.put("..");
+    program.call(pread64, &[file, text, 2]).unwrap();
+    assert_eq!(program.get(text, 2), b"ab");
+}

@@ -84,3 +84,16 @@ fn a_fatal_signal_ends_the_runtime() {
 fn a_wait_that_nothing_can_end_ends_the_runtime() {
     Program::new().call(pause, &[]).ok();
 }
+
+#[test]
+fn a_wait_with_a_mask_lets_a_blocked_signal_in_and_puts_the_mask_back() {
+    let mut program = Program::new();
+    handle(&mut program, SIGALRM, 0);
+    let (all, none) = (program.put(&u64::MAX), program.put(&0u64));
+    program.call(rt_sigprocmask, &[SIG_BLOCK.into(), all]).unwrap();
+    let blocked = program.system.threads.current.blocked_signals;
+    program.call(alarm, &[1]).unwrap();
+    program.call(ppoll, &[0, 0, 0, none]).unwrap();
+    assert_eq!(leave_handler(&mut program), Err(Errno::EINTR));
+    assert_eq!(program.system.threads.current.blocked_signals, blocked);
+}

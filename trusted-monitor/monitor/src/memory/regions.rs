@@ -81,7 +81,8 @@ impl Regions {
         // Even an unmapping can split a region, but one that starts with its region cannot.
         let may_split = !matches!(change, Change::Unmap)
             || self.0.get_key_value(&start).is_some_and(|(region, _)| region.start < start);
-        if may_split && self.0.len() >= MAX_REGIONS {
+        // One change to many copies of a span would copy all their tables before any limit is checked.
+        if may_split && self.0.len() >= MAX_REGIONS || len > SPAN {
             return Err(Refused);
         }
         self.apply_any((start, len), change, image_size)
@@ -89,6 +90,8 @@ impl Regions {
 
     /// Copies the first span's regions over the second's, or else swaps them.
     pub fn move_spans(&mut self, [one, other]: [u64; 2], is_copy: bool) -> Result<(), Refused> {
+        // Either end of either span may split a region. This also bounds the lists below.
+        let room = MAX_REGIONS.checked_sub(self.0.len() + 4).ok_or(Refused)?;
         let moved = |from: u64, to: u64| -> Vec<_> {
             let (span, shift) = (from..from + SPAN, to.wrapping_sub(from));
             let moved = self.0.overlapping(&span).map(|(range, region)| {
@@ -100,10 +103,8 @@ impl Regions {
         };
         let (there, back) =
             (moved(one, other), if is_copy { Vec::new() } else { moved(other, one) });
-        // Either end of either span may split a region.
-        let added = 4 + if is_copy { there.len() } else { 0 };
         let is_too_low = there.iter().chain(&back).any(|it| it.0.start < USER_SPACE.start);
-        if is_too_low || self.0.len() + added > MAX_REGIONS {
+        if is_too_low || is_copy && there.len() > room {
             return Err(Refused);
         }
         self.0.remove(other..other + SPAN);

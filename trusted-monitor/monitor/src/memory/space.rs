@@ -106,9 +106,6 @@ impl AddressSpace {
         range: Range<u64>,
         change: Change,
     ) -> Result<(), OutOfMemory> {
-        if let Change::Unmap = change {
-            self.tables.clear_spans_within(&range);
-        }
         self.tables.change(range, |mut slot| match change {
             Change::Protect(permissions) => slot.protect(permissions),
             Change::Map(..) | Change::Unmap | Change::Discard => slot.unmap(),

@@ -191,9 +191,9 @@ fn no_change_reaches_outside_user_space_or_the_image() {
         let result = space.change(UserAddress(start), len, change);
         assert_eq!(result, Ok(Err(Refused)), "{start:#x} {len:#x} {change:?}");
     }
-    // All of user space at once takes no time.
-    let everything = USER_SPACE.end - USER_SPACE.start;
-    assert_eq!(space.change(UserAddress(USER_SPACE.start), everything, zeros), Ok(Ok(())));
+    // A whole span at once takes no time.
+    assert_eq!(space.change(UserAddress(SPAN), SPAN + PAGE, zeros), Ok(Err(Refused)));
+    assert_eq!(space.change(UserAddress(SPAN), SPAN, zeros), Ok(Ok(())));
 }
 
 #[test]
@@ -296,12 +296,9 @@ fn spans_are_apart_after_copies_and_swaps_and_all_their_memory_comes_back() {
             // This visits every table that is recorded as ours.
             pair.space.written_pages();
         }
-        let unmap = |space: &mut AddressSpace| {
-            space.change(UserAddress(SPAN), SPANS * SPAN, Change::Unmap).unwrap().unwrap()
-        };
-        unmap(&mut pair.space);
-        pair.space.move_spans([0, SPAN].map(UserAddress), false).unwrap();
-        unmap(&mut pair.space);
+        for span in 0..SPANS {
+            pair.space.move_spans([SPANS * SPAN, span * SPAN].map(UserAddress), true).unwrap();
+        }
         assert_eq!(pair.space.size(), 0, "seed {seed}");
     }
 }

@@ -41,9 +41,9 @@ impl<T: Freed> Freed for Option<Arc<Physical<T>>> {
 impl PageTables {
     /// Both spans then share their tables, and so may write to none.
     pub(in crate::memory) fn copy_span(&mut self, from: u64, to: u64) {
-        self.clear_spans_within(&(to..to + SPAN));
-        self.owned_leaves.retain(|start| start / SPAN != from / SPAN);
+        self.owned_leaves.retain(|start| ![from, to].contains(&(start & !(SPAN - 1))));
         for (from, to) in entries(from).zip(entries(to)) {
+            self.pages = self.pages.saturating_sub(self.root.children[to].freed());
             self.root.entries[from] &= !pte::WRITABLE;
             self.root.entries[to] = self.root.entries[from];
             self.root.children[to] = self.root.children[from].clone();
@@ -61,16 +61,5 @@ impl PageTables {
         let is_moved = |start: u64| [one, other].contains(&(start & !(SPAN - 1)));
         let moved = |start| if is_moved(start) { start ^ one ^ other } else { start };
         self.owned_leaves = mem::take(&mut self.owned_leaves).into_iter().map(moved).collect();
-    }
-
-    /// Drops the tables of each span that lies wholly in `range`, without copying any.
-    pub(in crate::memory) fn clear_spans_within(&mut self, range: &Range<u64>) {
-        for span in range.start.div_ceil(SPAN)..range.end / SPAN {
-            self.owned_leaves.retain(|start| start / SPAN != span);
-            for index in entries(span * SPAN) {
-                self.pages = self.pages.saturating_sub(self.root.children[index].freed());
-                self.root.clear(index);
-            }
-        }
     }
 }
