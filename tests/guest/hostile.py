@@ -10,10 +10,10 @@ code.write(b"\x4c\x89\xc0\x0f\x0bhf\xc3")
 start = ctypes.addressof(ctypes.c_char.from_buffer(code))
 monitor = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 6)(start)
 
-WAIT, FINISH, CALLS = 5, 6, 16
+WAIT, FINISH, CALLS = 5, 6, 19
 LIBOS, OBJECTS = 0x7000 << 32, 0x7F00 << 32
 PLACES = [0, 1 << 16, 1 << 21, 1 << 32, 1 << 44, LIBOS + (1 << 30), LIBOS + (1 << 40), OBJECTS]
-PLACES += [1 << 47, 1 << 63, 2**64 - (1 << 39), 2**64]
+PLACES += [1 << 40, 1 << 41, 1 << 47, 1 << 63, 2**64 - (1 << 39), 2**64]
 SIZES = [0, 1, 2, 3, 7, 36, 4096, 1 << 21, 1 << 28, 1 << 40]
 kept = ["nothing"]
 

@@ -231,6 +231,23 @@ fn it_waits_for_a_call_in_a_session_but_not_for_one_that_spins() {
 }
 
 #[test]
+fn a_sessions_child_processes_move_with_it() {
+    let fleet = Fleet::new();
+    let source_code = "import itertools, multiprocessing\npools, numbers = [], itertools.count(1)\n\
+        def count(): return next(numbers)\ndef handler(event):\n \
+        if not pools: pools.append(multiprocessing.get_context('fork').Pool(1))\n \
+        return pools[0].apply(count)";
+    let (provider, source, destination) =
+        (fleet.provide(source_code, ALL), fleet.boot(1), fleet.boot(1));
+    let (before, after) = (source.deploy(&provider), destination.caller(&provider));
+    let mut follower = Follower::new((&source, &before), (&destination, &after), true);
+    assert_eq!([(); 2].map(|()| result(&follower.call("0").unwrap())), [1, 2]);
+    migrate(&source, &destination).into_iter().for_each(|answer| drop(answer.unwrap()));
+    assert_eq!([(); 2].map(|()| result(&follower.call("0").unwrap())), [3, 4]);
+    assert!(follower.has_followed());
+}
+
+#[test]
 fn a_peer_that_is_no_monitor_gets_a_greeting_and_nothing_else() {
     use std::io::{Read, Write};
 

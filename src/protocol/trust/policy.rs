@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::{Chain, Reach, Realm, Result, TrustError, Upkeep, wire};
 use crate::Digest;
@@ -41,13 +41,8 @@ pub struct Deployment {
     pub releases: Vec<Digest>,
     /// The oldest firmware that they accept.
     pub tcb_floor: TcbFloor,
-    /// Whether it may be in one VM with other providers'. It is written only if set, as a last byte.
-    #[serde(skip_serializing_if = "core::ops::Not::not", deserialize_with = "unless_absent")]
+    /// Whether it may be in one VM with other providers'.
     pub shared: bool,
-}
-
-fn unless_absent<'de, D: Deserializer<'de>>(rest: D) -> core::result::Result<bool, D::Error> {
-    Ok(bool::deserialize(rest).unwrap_or(false))
 }
 
 /// A function, as a deployment lists it.

@@ -33,7 +33,7 @@ use crate::socket::Key;
 use crate::{Errno, Result, System};
 
 /// How long a call goes on while the program has work, in nanoseconds. Its clients wait meanwhile.
-const CALL_LENGTH: u64 = 5_000_000;
+const CALL_LENGTH: u64 = 10_000_000;
 /// How long its last output waits for them, once it has exited.
 const LAST_WORDS: u64 = 30 * NANOS_PER_SECOND;
 

@@ -24,6 +24,9 @@ const PAGE: u64 = PAGE_SIZE as u64;
 /// How much is made private at one fault. A trap costs as much as copying many pages, and a
 /// neighbour that is never written costs nothing at a reset.
 const FAULT_AROUND: u64 = 16 * PAGE;
+/// How much instead, once a process has written in many places that it shares with another.
+const FAULT_WIDELY: u64 = 64 * PAGE;
+const MANY_COPIES: usize = 256;
 /// How much instead, once a trustlet is filling a large buffer from its start.
 const STREAM_AHEAD: u64 = 256 * PAGE;
 /// A space that has taken more pages than this is cheaper to drop than to keep for the next call.
@@ -42,13 +45,24 @@ pub struct AddressSpace {
     pages_kept: usize,
     /// Whether it will be reset. If not, nobody needs to know which pages were written.
     tracks_writes: bool,
+    /// If a span has been copied: how many faults have copied pages since.
+    pub(super) copies: Option<usize>,
 }
 
 impl AddressSpace {
     /// A space in which nothing is mapped.
     pub fn new(tables: PageTables, image: Arc<Image>) -> Self {
-        let (regions, objects, pages_taken, pages_kept) = Default::default();
-        Self { image, regions, tables, objects, pages_taken, pages_kept, tracks_writes: false }
+        let (regions, objects, pages_taken, pages_kept, copies) = Default::default();
+        Self {
+            image,
+            regions,
+            tables,
+            objects,
+            pages_taken,
+            pages_kept,
+            tracks_writes: false,
+            copies,
+        }
     }
 
     /// The page tables, to run on.
@@ -125,7 +139,9 @@ impl AddressSpace {
         let missing = self.tables.page(at.0).is_none();
         match region.source(at.0) {
             _ if region.is_writable() && !self.tables.is_writable(at.0) => {
-                let near = around(FAULT_AROUND);
+                self.copies = self.copies.map(|count| count + usize::from(!missing));
+                let is_wide = !missing && self.copies > Some(MANY_COPIES);
+                let near = around(if is_wide { FAULT_WIDELY } else { FAULT_AROUND });
                 let is_large = self.pages_taken > MAX_PAGES_TO_KEEP / 4;
                 let in_order = (missing || is_large) && self.tables.is_dirty(near.start - PAGE);
                 let end = if in_order && is_large { around(STREAM_AHEAD).end } else { near.end };

@@ -18,6 +18,7 @@ impl AddressSpace {
         Arc::make_mut(&mut self.regions).move_spans(spans, is_copy)?;
         if is_copy {
             self.tables.copy_span(one, other);
+            self.copies = Some(0);
         } else {
             self.tables.swap_spans(one, other);
         }
