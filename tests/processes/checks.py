@@ -16,7 +16,9 @@ from multiprocessing.shared_memory import SharedMemory
 
 
 def python(source, **options):
-    return subprocess.run([sys.executable, "-c", source], capture_output=True, **options)
+    return subprocess.run(
+        [sys.executable, "-c", source], capture_output=True, check=False, **options
+    )
 
 
 def in_child(work):
@@ -58,8 +60,13 @@ def programs_run():
     assert python("print(input()[::-1]); exit(3)", input=b"abc").stdout == b"cba\n"
     assert python("raise SystemExit(3)").returncode == 3
     big = os.urandom(3 << 20)
-    assert python("import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())", input=big).stdout == big
-    where = python("import os; print(os.getcwd(), os.environ['A'])", cwd="/dev", env={**os.environ, "A": "1"})
+    assert (
+        python("import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())", input=big).stdout
+        == big
+    )
+    where = python(
+        "import os; print(os.getcwd(), os.environ['A'])", cwd="/dev", env={**os.environ, "A": "1"}
+    )
     assert where.stdout == b"/dev 1\n" and os.getcwd() != "/dev"
     fails_with(errno.ENOENT, subprocess.run, ["/no/such/program"])
     fails_with(errno.ENOENT, os.posix_spawn, "/no/such/program", ["x"], {})
@@ -88,7 +95,7 @@ def signals_reach_children():
             os.killpg(child.pid, number)
         assert child.returncode == -number
     try:
-        subprocess.run(sleep, timeout=0.2, stdout=subprocess.DEVNULL)
+        subprocess.run(sleep, timeout=0.2, stdout=subprocess.DEVNULL, check=False)
         raise AssertionError("it has not timed out")
     except subprocess.TimeoutExpired:
         pass
@@ -128,7 +135,9 @@ def pools_work():
 def memory_can_be_shared():
     value, lock = multiprocessing.Value("i", 0), multiprocessing.Lock()
     block = SharedMemory(create=True, size=1 << 20)
-    workers = [multiprocessing.Process(target=count, args=(value, lock, block.name)) for _ in range(3)]
+    workers = [
+        multiprocessing.Process(target=count, args=(value, lock, block.name)) for _ in range(3)
+    ]
     for worker in workers:
         worker.start()
     for worker in workers:
@@ -150,6 +159,7 @@ def memory_can_be_shared():
 
 def locks_exclude_other_processes():
     with tempfile.NamedTemporaryFile() as file:
+
         def is_refused(lock, *where):
             with open(file.name, "r+") as again:
                 fails_with(errno.EAGAIN, lock, again, fcntl.LOCK_EX | fcntl.LOCK_NB, *where)
@@ -161,6 +171,7 @@ def locks_exclude_other_processes():
         is_refused(fcntl.flock)
 
     with tempfile.TemporaryDirectory() as folder:
+
         def add(rounds):
             with sqlite3.connect(f"{folder}/db", timeout=600, isolation_level=None) as database:
                 database.execute("create table if not exists t (n)")
@@ -168,7 +179,9 @@ def locks_exclude_other_processes():
                     database.execute("insert into t select count(*) from t")
                 return database.execute("select count(distinct n) from t").fetchone()[0]
 
-        workers = [multiprocessing.get_context("fork").Process(target=add, args=(30,)) for _ in range(3)]
+        workers = [
+            multiprocessing.get_context("fork").Process(target=add, args=(30,)) for _ in range(3)
+        ]
         for worker in workers:
             worker.start()
         for worker in workers:
