@@ -13,7 +13,7 @@ use hushfire_protocol::volume::{Block, Order, RESERVE};
 use rustix::io::Errno;
 use zerocopy::FromBytes;
 
-use super::volume::{Volume, path_of};
+use super::volume::{Blocks, Volume, path_of};
 use super::{OVERHEAD, Store};
 use crate::lock;
 
@@ -43,7 +43,7 @@ struct Mount {
     /// How its last save has gone.
     saved: Result<(), Errno>,
     /// Why it has blocks that could not be written, and those.
-    stuck: Option<(Errno, BTreeMap<Block, Arc<[u8]>>)>,
+    stuck: Option<(Errno, Blocks)>,
 }
 
 struct Job {

@@ -22,13 +22,15 @@ use crate::state::if_present;
 const LINK: &str = "catalogue";
 const NEW_LINK: &str = "catalogue.new";
 
+pub type Blocks = BTreeMap<Block, Arc<[u8]>>;
+
 /// A volume's directory. Each block that it is given has been charged for.
 pub struct Volume {
     directory: PathBuf,
     /// The blocks that may not be on the disk yet.
     unsynced: BTreeSet<Block>,
     /// Those that could not be written, to try again.
-    pub unwritten: BTreeMap<Block, Arc<[u8]>>,
+    pub unwritten: Blocks,
 }
 
 impl Volume {
