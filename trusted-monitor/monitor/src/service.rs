@@ -31,6 +31,9 @@ use crate::verdict::Verdict;
 /// How much of a failed zygote's output goes into the refusal.
 const MAX_EXCERPT: usize = 4096;
 
+/// Its template, and the key of the tenant that started it.
+type Zygote = (Arc<Template>, Option<Digest>);
+
 /// What all vCPUs share.
 pub struct Monitor {
     libos: &'static [u8],
@@ -39,8 +42,7 @@ pub struct Monitor {
     /// The sessions that are no tenant's.
     pub(crate) awake: Awake,
     pub(crate) tenants: Tenants,
-    /// Each with the key of the tenant that started it.
-    zygotes: Mutex<BTreeMap<Digest, (Arc<Template>, Option<Digest>)>>,
+    zygotes: Mutex<BTreeMap<Digest, Zygote>>,
     functions: Mutex<BTreeMap<Target, Arc<Function>>>,
     pub(crate) journals: Journals,
     /// As the host states it. Whoever checks a claim finds out if that is wrong.
@@ -146,7 +148,7 @@ impl Monitor {
     /// Drops those that `are_meant`, by digest and tenant, unless a deployment lists them.
     pub(crate) fn drop_zygotes(&self, are_meant: impl Fn(&Digest, Option<Digest>) -> bool) {
         let all = self.gate.deployments();
-        let is_orphan = |digest: &Digest, (_, tenant): &mut (_, Option<Digest>)| {
+        let is_orphan = |digest: &Digest, (_, tenant): &mut Zygote| {
             are_meant(digest, *tenant)
                 && all.iter().all(|it| !it.signed.policy().zygotes.contains(digest))
         };
