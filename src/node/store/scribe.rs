@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{fs, io, thread};
 
 use hushfire_protocol::errand::Verb;
-use hushfire_protocol::volume::{Block, Order, RESERVE};
+use hushfire_protocol::volume::{Block, CATALOGUE, Order, RESERVE};
 use rustix::io::Errno;
 use zerocopy::FromBytes;
 
@@ -21,6 +21,8 @@ use crate::lock;
 const MAX_BACKLOG: usize = 32 << 20;
 /// How far past its quota an owner can go to finish a save.
 const SLACK: u64 = 16 << 20;
+/// The most bytes that the disk has refused, for each owner. It leaves room for a save.
+const MAX_STUCK: u64 = MAX_BACKLOG as u64 + SLACK;
 const MAX_VOLUMES: usize = 1024;
 
 #[derive(Default)]
@@ -50,9 +52,17 @@ struct Job {
     directory: PathBuf,
     /// The one to write, or the catalogue.
     block: Block,
-    is_save: bool,
+    task: Task,
     /// Its bytes, or the names of the blocks to keep.
     data: Arc<[u8]>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    Write,
+    Save,
+    /// Writes what the disk has refused.
+    Retry,
 }
 
 impl Store {
@@ -71,15 +81,22 @@ impl Store {
         if verb == Verb::Mount {
             return scribe.mount(desk, (self, owner), &directory, tenure);
         }
-        let (backlog, is_idle) = (desk.backlog(), desk.jobs.is_empty());
+        let (backlog, stuck) = (desk.backlog(), desk.stuck());
         let Desk { mounts, jobs } = &mut *desk;
         let mount =
             mounts.get_mut(&directory).filter(|it| it.tenure == tenure).ok_or(Errno::STALE)?;
-        let (mut charge, is_reserve) = (self.charge(owner), block.number & RESERVE != 0);
+        let is_reserve = block.number & RESERVE != 0;
+        // Only a save frees anything, so its catalogue has room that no other block can take.
+        let shares = u64::from(is_reserve) + u64::from(block.number & CATALOGUE != 0);
+        let refusal = match mount.stuck {
+            Some((errno, _)) if !is_reserve => Some(errno),
+            _ => (stuck > shares.max(1) * MAX_STUCK).then_some(Errno::NOSPC),
+        };
+        let mut charge = self.charge(owner);
         match verb {
             Verb::Get => {
                 let is_it = |it: &&Arc<Job>| {
-                    (&it.directory, it.block, it.is_save) == (&directory, block, false)
+                    (&it.directory, it.block, it.task) == (&directory, block, Task::Write)
                 };
                 let stuck = mount.stuck.as_ref().and_then(|(_, blocks)| blocks.get(&block));
                 let waiting =
@@ -88,10 +105,9 @@ impl Store {
                 return waiting.map_or_else(|| fs::read(path_of(&directory, &block)), Ok);
             }
             Verb::Saved => return Ok(mount.saved.map(|()| Vec::new())?),
-            Verb::Put
-                if let Some((errno, _)) = mount.stuck
-                    && !is_reserve =>
-            {
+            Verb::Put if let Some(errno) = refusal => {
+                // No save gets past this refusal, so nothing else would find that the disk is well.
+                scribe.retry(self, &mut desk)?;
                 return Err(errno.into());
             }
             _ if backlog >= MAX_BACKLOG
@@ -100,36 +116,29 @@ impl Store {
                 return Err(Errno::AGAIN.into());
             }
             Verb::Put => {
-                charge.slack = if is_reserve { SLACK } else { 0 };
+                charge.slack = shares * SLACK;
                 charge.add(data.len() as u64 + OVERHEAD)?;
             }
             _ => {}
         }
-        if is_idle {
-            let (scribe, store) = (scribe.clone(), self.clone());
-            thread::Builder::new().name("scribe".into()).spawn(move || scribe.work(&store))?;
-        }
-        if verb == Verb::Save {
+        let task = if verb == Verb::Save { Task::Save } else { Task::Write };
+        scribe.queue(self, jobs, Job { directory, block, task, data: data.into() })?;
+        if task == Task::Save {
             mount.saved = Err(Errno::INPROGRESS);
         }
         charge.bytes = 0;
-        jobs.push_back(Arc::new(Job {
-            directory,
-            block,
-            is_save: verb == Verb::Save,
-            data: data.into(),
-        }));
         Ok(Vec::new())
     }
 }
 
 impl Desk {
     fn backlog(&self) -> usize {
+        self.jobs.iter().map(|job| job.data.len() + OVERHEAD as usize).sum()
+    }
+
+    fn stuck(&self) -> u64 {
         let stuck = self.mounts.values().flat_map(|it| &it.stuck).flat_map(|(_, it)| it.values());
-        // A save can free those that are stuck, so they leave room for one.
-        let stuck =
-            stuck.map(|it| it.len()).sum::<usize>().saturating_sub(MAX_BACKLOG + SLACK as usize);
-        stuck + self.jobs.iter().map(|job| job.data.len() + OVERHEAD as usize).sum::<usize>()
+        stuck.map(|it| it.len() as u64).sum()
     }
 }
 
@@ -160,21 +169,49 @@ impl Scribe {
         Ok(catalogue)
     }
 
+    fn queue(
+        self: &Arc<Self>,
+        store: &Arc<Store>,
+        jobs: &mut VecDeque<Arc<Job>>,
+        job: Job,
+    ) -> io::Result<()> {
+        if jobs.is_empty() {
+            let (scribe, store) = (self.clone(), store.clone());
+            thread::Builder::new().name("scribe".into()).spawn(move || scribe.work(&store))?;
+        }
+        jobs.push_back(Arc::new(job));
+        Ok(())
+    }
+
+    /// Has each volume that is stuck try again, unless one is about to.
+    fn retry(self: &Arc<Self>, store: &Arc<Store>, desk: &mut Desk) -> io::Result<()> {
+        if desk.jobs.iter().any(|job| job.task == Task::Retry) {
+            return Ok(());
+        }
+        for (directory, _) in desk.mounts.iter().filter(|(_, it)| it.stuck.is_some()) {
+            let (directory, (block, data)) = (directory.clone(), Default::default());
+            self.queue(store, &mut desk.jobs, Job { directory, block, task: Task::Retry, data })?;
+        }
+        Ok(())
+    }
+
     /// Until no job is left.
     fn work(&self, store: &Store) {
         let mut desk = lock(&self.desk);
         while let Some(job) = desk.jobs.front().cloned() {
             let volume = desk.mounts[&job.directory].volume.clone();
             drop(desk);
-            let (volume, Job { directory, block, data, .. }) = (&mut *lock(&volume), &*job);
+            let (volume, Job { directory, block, task, data }) = (&mut *lock(&volume), &*job);
             let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
-            let done = if job.is_save {
+            let done = if *task == Task::Save {
                 let listed = data.chunks_exact(size_of::<Block>()).flat_map(Block::read_from_bytes);
                 let kept: BTreeSet<_> = listed.chain([*block]).collect();
                 let saved = volume.save(store, *block, &kept).map_err(errno);
                 lock(&self.desk).mounts.entry(directory.clone()).and_modify(|it| it.saved = saved);
                 // The program need not wait for this, and the next save tries again.
                 saved.and_then(|()| volume.sweep(store, &kept).map_err(errno))
+            } else if *task == Task::Retry {
+                volume.retry().map_err(errno)
             } else {
                 volume.write(*block, data.clone()).map_err(errno)
             };
@@ -190,6 +227,8 @@ impl Scribe {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use zerocopy::IntoBytes;
 
     use super::*;
@@ -237,5 +276,33 @@ mod tests {
         second.ask(Verb::Put, RESERVE | 6, &large).and(second.save(RESERVE | 7, &[])).unwrap();
         second.ask(Verb::Mount, 0, &[]).unwrap();
         assert_eq!(store.used(), 3 * OVERHEAD);
+    }
+
+    #[test]
+    fn a_volume_takes_blocks_again_once_the_disk_does() {
+        let directory = tempfile::tempdir().unwrap();
+        let start = Start(Arc::new(Store::open(directory.path(), 1 << 30).unwrap()), 1);
+        start.ask(Verb::Mount, 0, &[]).unwrap();
+        let (place, aside) = (directory.path().join("owner"), directory.path().join("aside"));
+        fs::rename(&place, &aside).unwrap();
+        let mut puts = (1..100).map(|number| {
+            thread::sleep(Duration::from_millis(20));
+            start.ask(Verb::Put, number, b"late")
+        });
+        assert_eq!(puts.find_map(Result::err), Some(Errno::NOENT));
+
+        fs::rename(aside, place).unwrap();
+        assert!(puts.any(|it| it.is_ok()));
+        start.save(100, &[block(1)]).unwrap();
+    }
+
+    #[test]
+    fn a_catalogue_fits_when_other_blocks_have_used_up_the_reserve() {
+        let directory = tempfile::tempdir().unwrap();
+        let start = Start(Arc::new(Store::open(directory.path(), 2 * OVERHEAD).unwrap()), 1);
+        start.ask(Verb::Mount, 0, &[]).unwrap();
+        start.ask(Verb::Put, RESERVE | 1, &vec![0; (SLACK - OVERHEAD) as usize]).unwrap();
+        assert_eq!(start.ask(Verb::Put, RESERVE | 2, b""), Err(Errno::DQUOT));
+        start.save(CATALOGUE | RESERVE | 3, &[]).unwrap();
     }
 }

@@ -62,6 +62,14 @@ impl Volume {
         written
     }
 
+    /// Writes the blocks that could not be written, until one fails again.
+    pub fn retry(&mut self) -> io::Result<()> {
+        while let Some((block, sealed)) = self.unwritten.pop_first() {
+            self.write(block, sealed)?;
+        }
+        Ok(())
+    }
+
     /// Makes `catalogue` the volume's, and removes every block that is not `kept`.
     pub fn save(
         &mut self,
