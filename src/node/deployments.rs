@@ -76,9 +76,11 @@ impl Deployments {
         if deployment.hash() != hash {
             return Err(Error::invalid("the deployment has another hash"));
         }
-        let keeper = lock(&self.keepers).get(&home_of(&self.context, &deployment)).cloned();
-        let keeper = keeper.ok_or(Error::Unknown("provider"))?;
+        let current = || lock(&self.keepers).get(&home_of(&self.context, &deployment)).cloned();
+        let keeper = current().ok_or(Error::Unknown("provider"))?;
         let (vm, _changing) = (keeper.vm()?, lock(&keeper.changing));
+        // The withdrawal of its last deployment may have retired it meanwhile.
+        current().filter(|it| Arc::ptr_eq(it, &keeper)).ok_or(Error::Unknown("provider"))?;
         let key = vm.control(Message::Deploy(sealed))?;
         if deployment.policy().persistent {
             self.context.state.add_deployment(&deployment, &key)?;
@@ -114,9 +116,9 @@ impl Deployments {
         lock(&keeper.deployments).remove(hash);
         // A VM that fails at this, or never restored it, does not hold it either.
         let _ = keeper.running().map(|vm| vm.as_operator(Message::Withdraw(*hash)));
+        self.retire_if_empty(keeper.home);
         drop(changing);
         self.log("withdrew", &deployment);
-        self.retire_if_empty(keeper.home);
 
         for zygote in deployment.policy().zygotes.iter().filter(|it| !self.is_listed(it)) {
             if_present(fs::remove_file(state.zygote(zygote)))?;

@@ -51,6 +51,8 @@ impl Drop for Tenancy {
     fn drop(&mut self) {
         let Tenant { vm, key, .. } = &*self.tenant;
         self.tenant.release();
+        // An attachment that has begun must come before the detachment.
+        drop(lock(&vm.attaching));
         // A VMM that has failed, or has refused to attach it, does not have it either.
         let _ = vm.operate(|it| it.request("DELETE", &format!("/monitor/tenants/{key}"), &[]));
         lock(&vm.tenants).remove(key);
@@ -65,11 +67,11 @@ impl Tenant {
 
     /// A new connection, whose thread is in the tenant's cgroup.
     pub fn connect(&self) -> Result<Connection, Error> {
+        let _under_way = self.vm.begin_request(false);
+        let attaching = lock(&self.vm.attaching);
         // A tenant that is leaving would be attached anew.
         let is_leaving = || Error::Unavailable("the tenant is being detached".into());
         lock(&self.threads).as_ref().ok_or_else(is_leaving)?;
-        let _under_way = self.vm.begin_request(false);
-        let attaching = lock(&self.vm.attaching);
         let mut connection = self.vmm().connect().map_err(TransportError::from)?;
         let thread = connection.attach(&self.key, self.memory_mib)?;
         drop(attaching);
