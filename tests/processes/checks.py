@@ -156,6 +156,14 @@ def memory_can_be_shared():
         worker.join()
         assert dict(table) == {"a": 1}
 
+    with open("/tmp/gap", "wb+", buffering=0) as file:
+        file.truncate(100)
+        shown = mmap.mmap(file.fileno(), 100)
+        shown[50] = 1
+        file.truncate(10)
+        os.pwrite(file.fileno(), b"x", 99)
+        assert shown[:] == os.pread(file.fileno(), 100, 0) == bytes(99) + b"x"
+
 
 def locks_exclude_other_processes():
     with tempfile.NamedTemporaryFile() as file:

@@ -61,7 +61,12 @@ impl System {
 
     /// `fsync`.
     pub(crate) fn synchronise(&mut self, file: Option<&Node>) -> Result {
-        if file.is_some_and(Node::is_durable) { self.await_save(0) } else { Ok(0) }
+        let Some(Node::Scratch(inode)) = file.filter(|it| it.is_durable()) else { return Ok(0) };
+        if self.threads.current.storing.is_none() {
+            // The save may begin in another process's turn, which does not see this one's mappings.
+            self.mirrors.save(&mut self.memory, inode, &WHOLE_FILE)?;
+        }
+        self.await_save(0)
     }
 
     /// `msync`. A file takes in its mapping's changes whenever it is read.

@@ -162,9 +162,11 @@ impl System {
         // Of the image's nodes, only devices can be opened for writing.
         let Node::Scratch(inode) = node else { return Ok(buffer.len as usize) };
         self.recall(inode, start..start.saturating_add(buffer.len))?;
+        // A mapping must show zeros in a gap that this leaves, whatever it had past the end.
+        let first = inode.contents()?.len().min(start);
         let len = inode.contents()?.write(start, self.memory.bytes(buffer.address, buffer.len)?)?;
         inode.touch(self.clock.unix());
-        self.mirrors.refresh(&mut self.memory, inode, &(start..start + len as u64))?;
+        self.mirrors.refresh(&mut self.memory, inode, &(first..start + len as u64))?;
         Ok(len)
     }
 }
