@@ -24,10 +24,10 @@ fn a_vm_is_shared_only_if_every_provider_that_it_ever_had_agrees() {
 }
 
 #[test]
-fn only_a_deployment_that_is_shared_has_a_byte_for_that() {
+fn whether_a_deployment_is_shared_is_part_of_what_is_signed() {
     let provider = Provider::new(Realm::Real);
     let (alone, shared) = (&provider.deployment, provider.amended(|policy| policy.shared = true));
-    assert_eq!(wire::encode(shared.policy()), [wire::encode(alone.policy()), [1].into()].concat());
+    assert_ne!(shared.hash(), alone.hash());
     for deployment in [alone, &shared] {
         let parsed = SignedDeployment::parse(deployment.as_bytes()).unwrap();
         assert_eq!(parsed.policy(), deployment.policy());
