@@ -16,7 +16,7 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 11] = [
+const NOT_IN_LAB: [&str; 12] = [
     "chains",
     "executables",
     "folders",
@@ -25,12 +25,13 @@ const NOT_IN_LAB: [&str; 11] = [
     "node",
     "packages",
     "processes",
+    "python",
     "service",
     "tenants",
     "zygotes",
 ];
 /// Parts of the names of single tests that would take it minutes.
-const SKIPPED_IN_LAB: [&str; 3] = ["other_pythons", "whole_library", "no_monitor_call_reaches"];
+const SKIPPED_IN_LAB: [&str; 1] = ["no_monitor_call_reaches"];
 
 /// Installs the programs that tests run.
 pub fn set_up(workspace: &Workspace) -> Result<()> {
