@@ -75,6 +75,28 @@ pub fn python_tools(workspace: &Workspace) -> Result<PathBuf> {
     Ok(tools)
 }
 
+/// Returns the `bin` of conda-forge's `package`, or `None` if it takes a micromamba that is missing.
+pub fn conda(package: &str, version: &str) -> Result<Option<PathBuf>> {
+    let cache = hushfire_host::cache_directory().ok_or(Error::NoCache)?.join("conda");
+    let environment = cache.join(format!("{package}-{version}"));
+    // Written last, so that an interrupted installation is done again.
+    let installed = environment.join("installed");
+    if !installed.exists() {
+        if Command::new("micromamba").arg("--version").output().is_err() {
+            return Ok(None);
+        }
+        // It refuses a directory that it did not finish, and at first there is none.
+        let _ = fs::remove_dir_all(&environment);
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]);
+        create.arg("--prefix").arg(&environment).arg(format!("{package}=={version}"));
+        let title = format!("Installing {package} {version} in the cache");
+        step::command(&title, create.stdin(Stdio::null()).stdout(io::stderr()))?;
+        fs::write(installed, "")?;
+    }
+    Ok(Some(environment.join("bin")))
+}
+
 fn install(package: &str) -> Result<()> {
     ensure!(
         Path::new("/usr/bin/apt-get").exists(),

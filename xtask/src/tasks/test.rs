@@ -1,6 +1,7 @@
 //! Every lint and test: on the host, then once more in the lab for those that use KVM.
 
 use std::io::{self, Write};
+use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 use std::{fs, iter, thread};
@@ -16,11 +17,12 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 12] = [
+const NOT_IN_LAB: [&str; 13] = [
     "chains",
     "executables",
     "folders",
     "forking",
+    "kubernetes",
     "maintenance",
     "node",
     "packages",
@@ -32,6 +34,10 @@ const NOT_IN_LAB: [&str; 12] = [
 ];
 /// Parts of the names of single tests that would take it minutes.
 const SKIPPED_IN_LAB: [&str; 1] = ["no_monitor_call_reaches"];
+
+/// Packages of conda-forge, each with its version and the program that `tests/kubernetes` runs.
+const KUBERNETES: [(&str, &str, &str); 2] =
+    [("kubernetes-server", "1.34.3", "kube-apiserver"), ("etcd", "3.4.16", "etcd")];
 
 /// Installs the programs that tests run.
 pub fn set_up(workspace: &Workspace) -> Result<()> {
@@ -45,8 +51,23 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::require("go", &["version"], "golang-go")?;
     setup::require("node", &["--version"], "nodejs")?;
     setup::redis()?;
+    link_kubernetes(workspace)?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
+}
+
+/// Puts the API server and its store in the directory that the tests know as `CARGO_TARGET_TMPDIR`.
+fn link_kubernetes(workspace: &Workspace) -> Result<()> {
+    let links = workspace.target.join("tmp/kubernetes");
+    // The links may be to other versions, and the first time there is no such directory.
+    let _ = fs::remove_dir_all(&links);
+    fs::create_dir_all(&links)?;
+    for (package, version, program) in KUBERNETES {
+        if let Some(programs) = setup::conda(package, version)? {
+            symlink(programs.join(program), links.join(program))?;
+        }
+    }
+    Ok(())
 }
 
 pub fn run(workspace: &Workspace) -> Result<()> {
