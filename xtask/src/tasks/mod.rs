@@ -2,6 +2,7 @@
 
 mod bench;
 mod clients;
+mod container;
 mod cpython;
 mod demo;
 mod hardware;
@@ -44,6 +45,8 @@ xflags::xflags! {
         cmd clients {}
         /// Build the Python SDK's wheel in target/wheels.
         cmd sdk {}
+        /// Build a node's container image in target/container.
+        cmd container {}
         /// Measure Hushfire and its peers.
         cmd bench {
             /// The benchmarks to run. The default is all of them.
@@ -85,6 +88,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Sdk(_) => sdk::release(&workspace)?,
+        XtaskCmd::Container(_) => container::run(&workspace)?,
         XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,
         XtaskCmd::Wide(_) => bench::wide(&workspace)?,
         XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,

@@ -9,7 +9,7 @@ use std::{fs, iter, thread};
 use anyhow::{Context, Result, ensure};
 
 use super::workspace::Workspace;
-use super::{clients, kernel, lint, sdk, setup, step};
+use super::{clients, container, kernel, lint, sdk, setup, step};
 
 /// The packages whose integration tests use KVM, and where those are. No other test does.
 const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
@@ -52,6 +52,7 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::require("node", &["--version"], "nodejs")?;
     setup::redis()?;
     link_kubernetes(workspace)?;
+    container::set_up()?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
 }
