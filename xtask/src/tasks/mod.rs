@@ -2,6 +2,7 @@
 
 mod bench;
 mod clients;
+mod cluster;
 mod container;
 mod cpython;
 mod demo;
@@ -47,6 +48,11 @@ xflags::xflags! {
         cmd sdk {}
         /// Build a node's container image in target/container.
         cmd container {}
+        /// Run three nodes on Nomad, with a registry, a balancer and a broker, until Ctrl-C.
+        cmd cluster {
+            /// Use the hushfire, firecracker and jailer in this directory, and build nothing.
+            optional --programs directory: PathBuf
+        }
         /// Measure Hushfire and its peers.
         cmd bench {
             /// The benchmarks to run. The default is all of them.
@@ -89,6 +95,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Sdk(_) => sdk::release(&workspace)?,
         XtaskCmd::Container(_) => container::run(&workspace)?,
+        XtaskCmd::Cluster(Cluster { programs }) => cluster::run(&workspace, programs)?,
         XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,
         XtaskCmd::Wide(_) => bench::wide(&workspace)?,
         XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,

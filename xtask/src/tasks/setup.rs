@@ -97,12 +97,16 @@ pub fn conda(package: &str, version: &str) -> Result<Option<PathBuf>> {
     Ok(Some(environment.join("bin")))
 }
 
+pub fn is_root() -> Result<bool> {
+    Ok(fs::metadata("/proc/self")?.uid() == 0)
+}
+
 fn install(package: &str) -> Result<()> {
     ensure!(
         Path::new("/usr/bin/apt-get").exists(),
         "this needs what Debian calls `{package}`, and there is no apt-get to install it with"
     );
-    let is_root = fs::metadata("/proc/self")?.uid() == 0;
+    let is_root = is_root()?;
     step::narrate(&format!("Installing {package}"), || {
         let apt_get = |arguments: &[&str]| {
             let mut command = Command::new(if is_root { "apt-get" } else { "sudo" });
