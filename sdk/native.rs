@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use hushfire_client::remote::{self, Expectation, FunctionSpec, Manifest, Node, Trust, stored};
+use hushfire_client::registry::Registry;
+use hushfire_client::remote::{
+    self, Broker, Destination, Expectation, FunctionSpec, Manifest, Node, Trust, stored,
+};
 use hushfire_client::{
-    Amd, Demands, Encoding, Error, KeyService, Payload, Proof, ProviderKey, Realm, Root, Salts,
-    TransportError, rng,
+    Amd, Demands, Encoding, Error, KeyService, Payload, Proof, ProviderKey, Realm, Release, Root,
+    Salts, TransportError, rng,
 };
 use hushfire_sev::RevocationList;
 use pyo3::exceptions::PyValueError;
@@ -40,7 +43,20 @@ struct Session(Mutex<Option<remote::RemoteSession>>);
 
 /// The fields of `hushfire.Trust`, with its files read.
 #[derive(FromPyObject)]
-struct TrustOptions(bool, Vec<Vec<u8>>, Vec<Vec<u8>>, bool, Option<String>, Vec<String>);
+struct TrustOptions(
+    bool,
+    Vec<Vec<u8>>,
+    Vec<Vec<u8>>,
+    bool,
+    Option<String>,
+    Vec<String>,
+    Vec<(Vec<u8>, Option<Vec<u8>>)>,
+);
+
+/// The name and persistence that override a manifest's, whether to keep earlier deployments, and
+/// for a fleet its registry, the JSON of its passwords, and the broker's URL and key.
+#[derive(FromPyObject)]
+struct DeployOptions(Option<String>, Option<bool>, bool, Option<(String, String, String, String)>);
 
 /// The salts, then the input and the output, each with whether it is raw.
 #[derive(FromPyObject)]
@@ -71,7 +87,7 @@ impl Client {
         is_manifest: bool,
         base: PathBuf,
         key: &[u8],
-        options: (Option<String>, Option<bool>, bool),
+        options: DeployOptions,
     ) -> PyResult<String> {
         if !self.has_floor {
             return Err(invalid("give min_tcb: AMD also certifies firmware with known flaws"));
@@ -82,10 +98,19 @@ impl Client {
         };
         let (manifest, key) =
             (manifest.map_err(invalid)?, ProviderKey::parse(key).map_err(invalid)?);
-        let (name, persistent, keep_previous) = options;
-        let manifest = Manifest::amended(manifest, name, persistent);
+        let DeployOptions(name, persistent, keep_previous, fleet) = options;
+        let mut manifest = Manifest::amended(manifest, name, persistent);
+        let destination = match fleet {
+            Some((url, logins, broker, broker_key)) => {
+                let maintenance = &mut manifest.maintenance;
+                (maintenance.broker, maintenance.broker_key) = (Some(broker), Some(broker_key));
+                let logins = serde_json::from_str(&logins).map_err(invalid)?;
+                Destination::Fleet(&Registry::new(&url, &logins).map_err(raise)?)
+            }
+            None => Destination::Nodes(&self.nodes),
+        };
         let (what, who) = ((&manifest, &*base), (&key, &*self.trust));
-        let deployed = py.detach(|| remote::deploy(what, who, &self.nodes, keep_previous, |_| {}));
+        let deployed = py.detach(|| remote::deploy(what, who, destination, keep_previous, |_| {}));
         Ok(hex::encode(deployed.map_err(raise)?.hash))
     }
 
@@ -97,6 +122,11 @@ impl Client {
     fn withdraw(&self, py: Python, hash: &str) -> PyResult<()> {
         let hash = from_hex(hash)?;
         py.detach(|| remote::withdraw(&self.nodes, &hash)).map_err(raise)
+    }
+
+    fn withdraw_at(&self, py: Python, broker: &str, key: &[u8], hash: &str) -> PyResult<()> {
+        let (key, hash) = (ProviderKey::parse(key).map_err(invalid)?, from_hex(hash)?);
+        py.detach(|| Broker::new(broker)?.withdraw(&key, &hash)).map_err(raise)
     }
 
     fn put(&self, py: Python, path: PathBuf, contents: Option<&[u8]>) -> PyResult<String> {
@@ -180,11 +210,13 @@ impl Session {
 
 impl TrustOptions {
     fn read(self) -> PyResult<Trust> {
-        let Self(simulate, certificates, lists, fetch, floor, measurements) = self;
+        let Self(simulate, certificates, lists, fetch, floor, measurements, releases) = self;
+        let releases =
+            releases.into_iter().map(|(monitor, verifier)| Release::new(monitor, verifier));
         let demands = Demands {
             tcb_floor: floor.map(|it| it.parse()).transpose().map_err(invalid)?.unwrap_or_default(),
             other_digests: measurements.iter().map(|it| from_hex(it)).collect::<PyResult<_>>()?,
-            ..Demands::default()
+            other_releases: releases.collect::<Result<_, _>>().map_err(invalid)?,
         };
         if simulate {
             return Ok(Trust { root: Root::Simulator, demands });
@@ -238,7 +270,7 @@ fn raise(error: Error) -> PyErr {
     match error {
         Error::Input(_) => invalid(error),
         Error::Transport(TransportError::Busy(_)) => Busy::new_err(error.to_string()),
-        Error::Transport(_) => NodeError::new_err(error.to_string()),
+        Error::Transport(_) | Error::Registry(_) => NodeError::new_err(error.to_string()),
         _ => TrustError::new_err(error.to_string()),
     }
 }

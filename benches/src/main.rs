@@ -5,9 +5,11 @@ mod calls;
 mod chain;
 mod compute;
 mod cpu_clock;
+mod daemons;
 mod density;
 mod firecracker;
 mod fork_server;
+mod join;
 mod linux;
 mod maintenance;
 mod node;
@@ -97,6 +99,7 @@ enum Benchmark {
     DbRequests,
     TenantAttach,
     Tenants,
+    Join,
     Virtio,
 }
 
@@ -132,6 +135,7 @@ impl Benchmark {
             Self::DbRequests => redis::requests()?,
             Self::TenantAttach => tenants::attach::attach()?,
             Self::Tenants => tenants::crowd::crowd()?,
+            Self::Join => join::join()?,
             Self::Virtio => virtio::run()?,
             Self::Compute => wheels::compute()?,
             Self::NodeCalls => node::calls()?,

@@ -12,7 +12,7 @@ use crate::sample::Schedule;
 use crate::workload::{self, Workload};
 use crate::{compute, starts};
 
-const REQUIREMENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/requirements.txt");
+pub const REQUIREMENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/requirements.txt");
 const NUMPY_FUNCTION: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/numpy_function.py");
 const COMPUTE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compute.py");
 const FUNCTIONS: [&str; 7] =

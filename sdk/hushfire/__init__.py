@@ -1,7 +1,7 @@
 """Deploy and call Python functions in attested, confidential microVMs."""
 
 from .calls import Deployment, Function, Reply, Session
-from .client import Client, Trust, new_key, verify_receipt
+from .client import Client, Fleet, Trust, new_key, verify_receipt
 from .errors import Busy, Error, FunctionError, NodeError, TrustError
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Client",
     "Deployment",
     "Error",
+    "Fleet",
     "Function",
     "FunctionError",
     "NodeError",

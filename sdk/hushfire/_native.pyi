@@ -8,9 +8,14 @@ _Path: TypeAlias = str | PathLike[str]
 # Status, output, whether that is raw, log, receipt and salts.
 _Reply: TypeAlias = tuple[str, bytes, bool, bytes, bytes, bytes]
 # The fields of `Trust`, with its files read.
-_Trust: TypeAlias = tuple[bool, list[bytes], list[bytes], bool, str | None, list[str]]
-# The name and persistence that override a manifest's, and whether to keep earlier deployments.
-_Options: TypeAlias = tuple[str | None, bool | None, bool]
+_Trust: TypeAlias = tuple[
+    bool, list[bytes], list[bytes], bool, str | None, list[str], list[tuple[bytes, bytes | None]]
+]
+# A registry, the JSON of its passwords, and a broker's URL and key.
+_Fleet: TypeAlias = tuple[str, str, str, str]
+# The name and persistence that override a manifest's, whether to keep earlier deployments, and
+# the fleet to deploy to.
+_Options: TypeAlias = tuple[str | None, bool | None, bool, _Fleet | None]
 # The salts, then the input and the output, each with whether it is raw.
 _Shown: TypeAlias = tuple[bytes | None, tuple[bytes | None, bool], tuple[bytes | None, bool]]
 
@@ -23,6 +28,7 @@ class Client:
     ) -> str: ...
     def find(self, hash: str) -> Remote: ...
     def withdraw(self, hash: str) -> None: ...
+    def withdraw_at(self, broker: str, key: bytes, hash: str) -> None: ...
     def put(self, path: _Path, contents: bytes | None) -> str: ...
     def get(self, name: str) -> bytes: ...
     def remove(self, name: str) -> None: ...

@@ -31,12 +31,41 @@ class Trust:
     """The oldest firmware to accept, as in `snp=24,microcode=219`."""
     measurements: Sequence[str] = ()
     """The launch digests of other releases' monitors to accept."""
+    releases: Sequence[StrPath | tuple[StrPath, StrPath]] = ()
+    """Other releases to accept: the monitor that each `hushfire image` writes, or that and its
+    verifier. A new deployment lists them too."""
 
     def _read(self) -> _native._Trust:
         if self.simulate and (self.certs or self.crls or self.fetch):
             raise ValueError("a simulated report has no certificates")
         certs, crls = ([Path(it).read_bytes() for it in paths] for paths in (self.certs, self.crls))
-        return self.simulate, certs, crls, self.fetch, self.min_tcb, list(self.measurements)
+        releases: list[tuple[bytes, bytes | None]] = [
+            (Path(it[0]).read_bytes(), Path(it[1]).read_bytes())
+            if isinstance(it, tuple)
+            else (Path(it).read_bytes(), None)
+            for it in self.releases
+        ]
+        digests = list(self.measurements)
+        return self.simulate, certs, crls, self.fetch, self.min_tcb, digests, releases
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Where a fleet's nodes find deployments."""
+
+    registry: str
+    """The OCI repository, as in `registry.example.org/team/functions`."""
+    broker: str
+    """The URL of the provider's broker."""
+    broker_key: str
+    """Its public key."""
+    registry_auth: StrPath | None = None
+    """The registry's password, in the file that `docker login` writes."""
+
+    def _read(self) -> _native._Fleet:
+        path = self.registry_auth
+        logins = json.loads(Path(path).read_bytes()) if path else {"auths": {}}
+        return self.registry, json.dumps(logins), self.broker, self.broker_key
 
 
 class Client:
@@ -60,6 +89,7 @@ class Client:
         name: str | None = None,
         persistent: bool | None = None,
         keep_previous: bool = False,
+        fleet: Fleet | None = None,
         **function: Any,
     ) -> Deployment:
         """Deploys a manifest or its file; or one function, with its fields in a manifest."""
@@ -74,16 +104,21 @@ class Client:
             raise ValueError(f"a manifest has to give its functions {', '.join(function)} itself")
         text = json.dumps(function or manifest, default=os.fspath)
         secret = Path(key).read_bytes()
-        options = name, persistent, keep_previous
+        options = name, persistent, keep_previous, fleet._read() if fleet else None
         return self.deployment(self._native.deploy(text, not function, base, secret, options))
 
     def deployment(self, hash: str) -> Deployment:
         """The deployment with this hash, on a node that has passed attestation."""
         return Deployment(self._native.find(hash), hash)
 
-    def withdraw(self, hash: str) -> None:
-        """Has the nodes forget a deployment."""
-        self._native.withdraw(hash)
+    def withdraw(self, hash: str, *, fleet: Fleet | None = None, key: StrPath = "") -> None:
+        """Has the nodes forget a deployment. A `fleet` needs the provider's `key` for that."""
+        if fleet is None:
+            self._native.withdraw(hash)
+        elif key:
+            self._native.withdraw_at(fleet.broker, Path(key).read_bytes(), hash)
+        else:
+            raise ValueError("withdrawing from a fleet needs the provider's key")
 
     def put(self, path: StrPath, contents: bytes | None = None) -> str:
         """Stores a file or a folder, or `contents` as that file. The name returned is a secret."""

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hushfire_host::durable;
+use hushfire_protocol::Digest;
 use hushfire_protocol::trust::broker::BrokerKey;
 use hushfire_protocol::trust::{Held, SignedDeployment};
 
@@ -29,7 +30,7 @@ impl Deployments {
     /// Makes the deployment in `sealed` the current one of its name, unless that is newer.
     pub(crate) fn register(&self, key: &BrokerKey, sealed: &[u8]) -> Result<Held, Refusal> {
         let new = key.open_deployment(&mut sealed.to_vec())?;
-        let _replacing = self.replacing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _replacing = self.replacing();
         let issued = |held: &Held| held.signed.policy().issued_unix_nanos;
         match self.current(key, &new.signed) {
             Ok(old) if old.signed.hash() == new.signed.hash() => return Ok(new),
@@ -38,7 +39,7 @@ impl Deployments {
             Ok(_) | Err(Refusal::UnknownDeployment(_)) => {}
             Err(other) => return Err(other),
         }
-        durable::replace(&self.path(&new.signed)?, sealed).map_err(Refusal::Storage)?;
+        durable::replace(&self.path(&new.signed)?, sealed)?;
         Ok(new)
     }
 
@@ -53,11 +54,21 @@ impl Deployments {
         }
     }
 
+    pub(crate) fn replacing(&self) -> MutexGuard<'_, ()> {
+        self.replacing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn fleet_directory(&self, provider: &Digest) -> Result<PathBuf, Refusal> {
+        Ok(self.directory_for(provider)?.join(format!("{}.fleet", hex::encode(provider))))
+    }
+
     fn path(&self, deployment: &SignedDeployment) -> Result<PathBuf, Refusal> {
-        let provider = deployment.policy().provider_key;
-        if !self.providers.contains(&provider) {
-            return Err(Refusal::UnknownProvider(provider));
-        }
-        Ok(self.directory.join(hex::encode(deployment.lineage())))
+        let directory = self.directory_for(&deployment.policy().provider_key)?;
+        Ok(directory.join(hex::encode(deployment.lineage())))
+    }
+
+    fn directory_for(&self, provider: &Digest) -> Result<&PathBuf, Refusal> {
+        let is_served = self.providers.contains(provider);
+        is_served.then_some(&self.directory).ok_or(Refusal::UnknownProvider(*provider))
     }
 }

@@ -5,21 +5,34 @@ use std::mem;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use hex::FromHex;
 use hushfire_client::Error;
 use hushfire_protocol::trust::Held;
 use hushfire_protocol::trust::broker::{CHALLENGES_PATH, RELEASES_PATH, SecretRequest};
+use hushfire_protocol::trust::fleet::{Amendment, KEYS_PATH, KeyRequest, LINEUPS_PATH};
 use hushfire_protocol::trust::grant::{Application, DEPLOYMENTS_PATH, GRANTS_PATH};
 use oxhttp::model::header::{ALLOW, CONNECTION, CONTENT_TYPE};
-use oxhttp::model::{Body, HeaderValue, Method, Request, Response, StatusCode};
+use oxhttp::model::{Body, HeaderValue, Method, Request, Response, StatusCode, Version};
 use oxhttp::{ListeningServer, Server};
 
-use crate::{Broker, ChallengeError, Refusal};
+use crate::{Broker, ChallengeError, Refusal, Release};
 
 const MAX_CONNECTIONS: usize = 256;
 /// How long a client may be silent.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 type Answer = Result<Vec<u8>, (StatusCode, String)>;
+type Handler = fn(&Broker, &[u8]) -> Result<Release, Refusal>;
+
+/// What may be posted: the path, the body's limit, and for all but a challenge, who decides.
+const ROUTES: [(&str, usize, Option<Handler>); 6] = [
+    (CHALLENGES_PATH, SecretRequest::MAX_SIZE, None),
+    (RELEASES_PATH, SecretRequest::MAX_SIZE, Some(Broker::release)),
+    (DEPLOYMENTS_PATH, Held::MAX_SEALED_SIZE, Some(Broker::register)),
+    (GRANTS_PATH, Application::MAX_SIZE, Some(Broker::grant)),
+    (LINEUPS_PATH, Amendment::MAX_SIZE, Some(Broker::amend)),
+    (KEYS_PATH, KeyRequest::MAX_SIZE, Some(Broker::provision)),
+];
 
 /// Serves `broker` on threads of its own, and tells `log` of each release and refusal.
 pub fn serve(broker: Broker, address: SocketAddr, log: fn(&str)) -> io::Result<ListeningServer> {
@@ -37,31 +50,26 @@ pub fn serve(broker: Broker, address: SocketAddr, log: fn(&str)) -> io::Result<L
 
 fn answer(broker: &Broker, request: &Request<Body>, body: Body, log: fn(&str)) -> Answer {
     let path = request.uri().path();
-    let limit = match path {
-        CHALLENGES_PATH | RELEASES_PATH => SecretRequest::MAX_SIZE,
-        DEPLOYMENTS_PATH => Held::MAX_SEALED_SIZE,
-        GRANTS_PATH => Application::MAX_SIZE,
-        _ => {
-            let routes = [CHALLENGES_PATH, RELEASES_PATH, DEPLOYMENTS_PATH, GRANTS_PATH].join(", ");
-            return Err((StatusCode::NOT_FOUND, format!("the routes are {routes}")));
-        }
+    if let Some(provider) = path.strip_prefix(LINEUPS_PATH).and_then(|it| it.strip_prefix('/')) {
+        let not_a_key = |_| (StatusCode::BAD_REQUEST, "a provider's key is 64 hex digits".into());
+        // Nodes ask all the time, so this is not logged.
+        return broker.lineup(&FromHex::from_hex(provider).map_err(not_a_key)?).map_err(told);
+    }
+    let Some((_, limit, handle)) = ROUTES.iter().find(|route| route.0 == path) else {
+        let routes = ROUTES.map(|route| route.0).join(", ");
+        return Err((StatusCode::NOT_FOUND, format!("the routes are {routes}")));
     };
     if request.method() != Method::POST {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "the method must be POST".into()));
     }
-    let body = read(body, limit as u64)?;
-    let answer = match path {
-        CHALLENGES_PATH => return Ok(broker.challenge().to_bytes()),
-        DEPLOYMENTS_PATH => broker.register(&body),
-        GRANTS_PATH => broker.grant(&body),
-        _ => broker.release(&body),
-    };
-    match answer {
-        Ok(release) => {
+    let body = read(body, *limit as u64)?;
+    match handle.map(|handle| handle(broker, &body)) {
+        None => Ok(broker.challenge().to_bytes()),
+        Some(Ok(release)) => {
             log(&release.summary);
             Ok(release.sealed)
         }
-        Err(refusal) => {
+        Some(Err(refusal)) => {
             log(&format!("refused: {refusal}"));
             Err(told(refusal))
         }
@@ -87,6 +95,7 @@ fn told(refusal: Refusal) -> (StatusCode, String) {
     let status = match &refusal {
         Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
         Refusal::Challenge(ChallengeError::Busy) => StatusCode::SERVICE_UNAVAILABLE,
+        Refusal::Overtaken => StatusCode::CONFLICT,
         Refusal::Storage(_) => StatusCode::INTERNAL_SERVER_ERROR,
         Refusal::Report(Error::Fetch(_)) => return unfetched,
         Refusal::Monitor(_, why) if matches!(**why, Error::Fetch(_)) => return unfetched,
@@ -101,6 +110,7 @@ fn response(answer: Answer) -> Response<Body> {
         Err((status, why)) => (status, "text/plain; charset=utf-8", (why + "\n").into_bytes()),
     };
     let head = Response::builder().status(status).header(CONTENT_TYPE, kind);
-    let head = head.header(ALLOW, "POST").header(CONNECTION, "close");
+    // The server drops `Connection: close` from a response. The version tells a client as much.
+    let head = head.header(ALLOW, "POST").version(Version::HTTP_10);
     head.body(body.into()).expect("the headers are well-formed")
 }

@@ -2,19 +2,23 @@
 //! to a key that the report binds. [`hushfire_protocol::trust::broker`] has the messages.
 //!
 //! It also keeps providers' `deployments`, and by those [grants](hushfire_protocol::trust::grant)
-//! monitors their snapshots and migrations.
+//! monitors their snapshots and migrations. By their `lineups` it gives keys to the nodes of
+//! [fleets](hushfire_protocol::trust::fleet).
 
 mod challenges;
 mod deployments;
 mod http;
+mod lineups;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use hushfire_client::remote::Trust;
 use hushfire_client::rng;
+use hushfire_protocol::Digest;
 use hushfire_protocol::trust::broker::{BrokerKey, Challenge, SecretRequest};
+use hushfire_protocol::trust::fleet::{Amendment, KeyRequest};
 use hushfire_protocol::trust::grant::{Application, Purpose};
 use hushfire_protocol::trust::{Realm, SignedDeployment, TrustError};
 use hushfire_sev::{Expected, LaunchDigest, Report};
@@ -47,6 +51,8 @@ pub struct Settings {
     pub secrets: BTreeMap<String, Secret>,
     /// The deployments that name it.
     pub deployments: Deployments,
+    /// The public keys of those whose nodes may have the deployments in lineups.
+    pub operators: BTreeSet<Digest>,
 }
 
 /// The key is not of the root's realm. Anyone could get a real key's secrets by a simulated report.
@@ -63,7 +69,7 @@ pub struct MixedRealms {
 pub enum Refusal {
     #[error(transparent)]
     Malformed(#[from] TrustError),
-    #[error("the guest has pinned another broker's key")]
+    #[error("the sender has pinned another broker's key")]
     OtherBroker,
     #[error(transparent)]
     Challenge(#[from] ChallengeError),
@@ -78,7 +84,15 @@ pub enum Refusal {
     #[error("the broker has a newer deployment of this name")]
     Superseded,
     #[error("the broker cannot use its directory of deployments: {0}")]
-    Storage(io::Error),
+    Storage(#[from] io::Error),
+    #[error("the broker does not serve the operator {}", hex::encode(.0))]
+    UnknownOperator(Digest),
+    #[error("the provider's lineup has changed meanwhile")]
+    Overtaken,
+    #[error("the lineup has a new deployment, but not its key")]
+    Keyless,
+    #[error("the deployment is not in its provider's lineup")]
+    Unlisted,
     #[error("the {0} deployment does not accept this monitor: {1}")]
     Monitor(&'static str, Box<hushfire_client::Error>),
     #[error(transparent)]
@@ -120,6 +134,38 @@ impl Broker {
         let [hash, file] = [*signed.hash(), signed.lineage()].map(hex::encode);
         let summary = format!("took {:?} as {hash}, in the file {file}", signed.policy().name);
         Ok(Release { sealed: Vec::new(), summary })
+    }
+
+    /// A provider's signed lineup, or nothing if it has none yet.
+    pub fn lineup(&self, provider: &Digest) -> Result<Vec<u8>, Refusal> {
+        Ok(self.settings.deployments.lineup(provider)?.unwrap_or_default())
+    }
+
+    /// Takes an [`Amendment`].
+    pub fn amend(&self, amendment: &[u8]) -> Result<Release, Refusal> {
+        let Settings { key, deployments, .. } = &self.settings;
+        let lineup = deployments.amend(key, &Amendment::parse(amendment)?)?;
+        let (provider, count) = (hex::encode(lineup.provider), lineup.entries.len());
+        let summary = format!("took a lineup of {count} from the provider {provider}");
+        Ok(Release { sealed: Vec::new(), summary })
+    }
+
+    /// Answers a [`KeyRequest`].
+    pub fn provision(&self, request: &[u8]) -> Result<Release, Refusal> {
+        let Settings { key, trust, deployments, operators, .. } = &self.settings;
+        let KeyRequest { operator, provider, deployment, monitor } = KeyRequest::parse(request)?;
+        if !operators.contains(&operator) {
+            return Err(Refusal::UnknownOperator(operator));
+        }
+        let held = deployments.listed(key, &provider, &deployment)?;
+        let attested = trust.root.attest(&monitor, &held.signed, &trust.demands);
+        let attested = attested.map_err(|why| Refusal::Monitor("listed", why.into()))?;
+        let [deployment, report, operator] =
+            [deployment, monitor.evidence.report_hash(), operator].map(hex::encode);
+        Ok(Release {
+            sealed: held.seal_for(&attested, &mut rng())?,
+            summary: format!("gave {deployment} to monitor {report} of the operator {operator}"),
+        })
     }
 
     /// Answers an [`Application`].

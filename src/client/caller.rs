@@ -23,7 +23,7 @@ impl Caller {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
     /// A caller of a `monitor` that was attested against `deployment`.
-    pub fn new(deployment: SignedDeployment, monitor: Monitor) -> Self {
+    pub fn new(deployment: impl Into<Arc<SignedDeployment>>, monitor: Monitor) -> Self {
         Self { deployment: deployment.into(), monitor, timeout: Self::DEFAULT_TIMEOUT }
     }
 
@@ -55,7 +55,7 @@ impl Caller {
         function: &str,
         input: impl Into<Payload<'a>>,
     ) -> Result<(Vec<u8>, Pending), Error> {
-        Ok(request(input).seal(&self.deployment, function, &mut rng())?)
+        seal(&self.deployment, function, input)
     }
 
     /// Opens a session with `function`.
@@ -82,14 +82,32 @@ impl Caller {
         let sent = Instant::now();
         let answer = node.exchange(Message::Call { sealed, timeout: self.timeout })?;
         *sealed = Vec::new();
-        let answered = Instant::now();
-        let mut reply = open(answer)?;
-        let profile = &mut reply.profile;
-        profile.add(Phase::Carrying, (answered - sent).saturating_sub(profile.total()));
-        profile.add(Phase::Sealing, sent - start);
-        profile.add(Phase::Checking, answered.elapsed());
-        Ok(reply)
+        timed(start, sent, || Ok(open(answer)?))
     }
+}
+
+/// A sessionless call, which is for no monitor in particular.
+pub(crate) fn seal<'a>(
+    deployment: &SignedDeployment,
+    function: &str,
+    input: impl Into<Payload<'a>>,
+) -> Result<(Vec<u8>, Pending), Error> {
+    Ok(request(input).seal(deployment, function, &mut rng())?)
+}
+
+/// Opens an answer that has just come, and adds the caller's own times to its profile.
+pub(crate) fn timed(
+    start: Instant,
+    sent: Instant,
+    open: impl FnOnce() -> Result<Reply, Error>,
+) -> Result<Reply, Error> {
+    let answered = Instant::now();
+    let mut reply = open()?;
+    let profile = &mut reply.profile;
+    profile.add(Phase::Carrying, (answered - sent).saturating_sub(profile.total()));
+    profile.add(Phase::Sealing, sent - start);
+    profile.add(Phase::Checking, answered.elapsed());
+    Ok(reply)
 }
 
 /// Forward-secret calls that share the function's state, and that each run at most once.

@@ -37,6 +37,9 @@ pub enum Error {
     /// One of them could not be fetched.
     #[error(transparent)]
     Fetch(#[from] FetchError),
+    /// A registry did not take an artifact.
+    #[error(transparent)]
+    Registry(io::Error),
     /// The provider does not accept the release that this client checks for.
     #[error("the deployment does not accept this release of the monitor")]
     Release,

@@ -130,7 +130,7 @@ impl KeyService {
     }
 
     fn download(&self, path: &str) -> Result<Vec<u8>, ureq::Error> {
-        let agent: Agent = web::config(&self.url).timeout_global(Some(TIMEOUT)).build().into();
+        let agent: Agent = web::config(&self.url)?.timeout_global(Some(TIMEOUT)).build().into();
         let mut answer = agent.get(format!("{}/{path}", self.url)).call()?;
         answer.body_mut().with_config().limit(MAX_ANSWER_SIZE).read_to_vec()
     }

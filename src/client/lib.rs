@@ -32,6 +32,7 @@ mod key_service;
 pub mod log;
 mod process;
 mod provider;
+pub mod registry;
 pub mod remote;
 mod root;
 mod transport;

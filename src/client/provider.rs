@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hushfire_protocol::Digest;
+use hushfire_protocol::trust::fleet::Revision;
 use hushfire_protocol::trust::{
     Deployment, Function, FunctionKey, Limits, Monitor, ProviderKey, Realm, SignedDeployment,
     TcbFloor, Upkeep,
@@ -72,20 +73,17 @@ impl Provider {
 
     /// Numbers it after the latest of the `earlier` deployments of its name. If nothing else has
     /// changed, it is that very deployment, so callers' pins hold.
-    pub fn following(self, key: &ProviderKey, earlier: &[SignedDeployment]) -> Result<Self, Error> {
-        let policy = self.deployment.policy();
-        let is_ours =
-            |it: &&Deployment| (it.provider_key, &it.name) == (key.public(), &policy.name);
-        let ours = earlier.iter().map(SignedDeployment::policy).filter(is_ours);
+    pub fn following(mut self, key: &ProviderKey, earlier: &[Revision]) -> Result<Self, Error> {
+        let (policy, lineage) = (self.deployment.policy().clone(), self.deployment.lineage());
+        let ours = earlier.iter().filter(|it| it.lineage == lineage);
         let Some(latest) = ours.max_by_key(|it| it.version) else { return Ok(self) };
-        let Deployment { version, issued_unix_nanos, .. } = *latest;
+        let Revision { hash, version, issued_unix_nanos, .. } = *latest;
         let again = Deployment { version, issued_unix_nanos, ..policy.clone() };
-        // The key is derived from all the rest.
-        if key.function_key(&again).public() == latest.function_key {
-            return Self::sign(key, again, self.functions);
+        self = Self::sign(key, again, self.functions)?;
+        if *self.deployment.hash() == hash {
+            return Ok(self);
         }
-        let next = Deployment { version: version.saturating_add(1), ..policy.clone() };
-        Self::sign(key, next, self.functions)
+        Self::sign(key, Deployment { version: version.saturating_add(1), ..policy }, self.functions)
     }
 
     fn sign(

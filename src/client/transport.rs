@@ -66,6 +66,12 @@ pub enum TransportError {
     /// The node has no room for the request, and has not run it.
     #[error("{0}")]
     Busy(String),
+    /// The node, or a load balancer before it, cannot serve the request now. It may have run.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The request has reached a node of a fleet that lacks its monitor, and has not run.
+    #[error("the session's node is gone, or the load balancer does not lead back to it")]
+    Misdirected,
     /// The node has replaced the monitor that the request is for, and has not run it.
     #[error("the node has replaced the monitor, whose sessions have ended with it")]
     Replaced,
@@ -89,6 +95,12 @@ pub enum TransportError {
         /// What it wrote to its standard error.
         said: String,
     },
+}
+
+impl TransportError {
+    pub(crate) fn garbled(cause: impl ToString) -> Self {
+        Self::Garbled(cause.to_string())
+    }
 }
 
 /// Carries messages to one monitor.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::{Arc, Mutex};
 
-use hushfire_client::remote::Standing;
 use hushfire_client::{Message, SignedDeployment};
 use hushfire_protocol::Digest;
 
@@ -39,8 +38,12 @@ impl Deployments {
         lock(&self.keepers).values().cloned().collect()
     }
 
-    /// The provider's VM, which is started if it has none, and all that it has deployed.
-    pub fn enrol(&self, provider: &Digest, would_share: bool) -> Result<Standing, Error> {
+    /// The provider's VM, which is started if it has none.
+    pub fn enrol(
+        &self,
+        provider: &Digest,
+        would_share: bool,
+    ) -> Result<(Arc<Keeper>, Arc<Vm>), Error> {
         let home = home(&self.context, provider, would_share);
         let mut keepers = lock(&self.keepers);
         if !keepers.contains_key(&home) {
@@ -52,7 +55,7 @@ impl Deployments {
         let keeper = keepers[&home].clone();
         drop(keepers);
         let vm = keeper.vm().inspect_err(|_| self.retire_if_empty(home))?;
-        Ok(Standing::new(&vm.vmm.claim, self.all_of(provider).iter().map(|it| &**it)))
+        Ok((keeper, vm))
     }
 
     /// A provider's log, up to now if it has a VM.
@@ -71,7 +74,28 @@ impl Deployments {
         fault.map_or(Ok((deployment, vm)), |fault| Err(Error::Unavailable(fault)))
     }
 
+    /// Whether a deployment is ready for calls, as far as is known without waiting for its VM.
+    pub fn holds(&self, hash: &Digest) -> bool {
+        let is_whole = |it: &Kept| it.fault.is_none();
+        lock(&self.keepers).values().any(|it| lock(&it.deployments).get(hash).is_some_and(is_whole))
+    }
+
+    /// Takes a deployment whose functions are still to come.
     pub fn deploy(&self, hash: &Digest, sealed: &[u8]) -> Result<(), Error> {
+        self.deploy_and(hash, sealed, |_, _| Ok(()))
+    }
+
+    /// Takes one whose functions are in the state directory. No call finds it half loaded.
+    pub fn deploy_stored(&self, hash: &Digest, sealed: &[u8]) -> Result<(), Error> {
+        self.deploy_and(hash, sealed, |vm, deployment| vm.load_all(&self.context.state, deployment))
+    }
+
+    fn deploy_and(
+        &self,
+        hash: &Digest,
+        sealed: &[u8],
+        complete: impl FnOnce(&Vm, &SignedDeployment) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let deployment = Arc::new(SignedDeployment::within(sealed)?);
         if deployment.hash() != hash {
             return Err(Error::invalid("the deployment has another hash"));
@@ -82,6 +106,7 @@ impl Deployments {
         // The withdrawal of its last deployment may have retired it meanwhile.
         current().filter(|it| Arc::ptr_eq(it, &keeper)).ok_or(Error::Unknown("provider"))?;
         let key = vm.control(Message::Deploy(sealed))?;
+        complete(&vm, &deployment)?;
         if deployment.policy().persistent {
             self.context.state.add_deployment(&deployment, &key)?;
         }
@@ -138,7 +163,7 @@ impl Deployments {
         self.keepers().into_iter().filter(|it| it.home.provider == *provider).collect()
     }
 
-    fn all_of(&self, provider: &Digest) -> Vec<Arc<SignedDeployment>> {
+    pub fn all_of(&self, provider: &Digest) -> Vec<Arc<SignedDeployment>> {
         let of = |keeper: &Arc<Keeper>| -> Vec<_> {
             lock(&keeper.deployments).values().map(|it| it.deployment.clone()).collect()
         };
@@ -150,7 +175,7 @@ impl Deployments {
         lock(&self.keepers).values().any(|keeper| lock(&keeper.deployments).values().any(lists))
     }
 
-    fn retire_if_empty(&self, home: Home) {
+    pub fn retire_if_empty(&self, home: Home) {
         let is_empty = |_: &_, it: &mut Arc<Keeper>| lock(&it.deployments).is_empty();
         let retired = lock(&self.keepers).extract_if(home..=home, is_empty).next();
         retired.inspect(|(_, keeper)| keeper.stop());

@@ -20,6 +20,9 @@ pub enum Error {
     /// The request is for a monitor that is gone.
     #[error("the monitor has been replaced: attest the new one")]
     Replaced,
+    /// The request is for a monitor that another node of the fleet may have.
+    #[error("this node does not have that monitor, and has not run the request")]
+    Misdirected,
     /// The body is past its limit.
     #[error("the body is larger than the limit of {0} bytes")]
     TooLarge(u64),
@@ -48,6 +51,7 @@ impl Error {
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::Unknown(_) => StatusCode::NOT_FOUND,
             Self::Replaced => StatusCode::CONFLICT,
+            Self::Misdirected => StatusCode::MISDIRECTED_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Busy => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,

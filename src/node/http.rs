@@ -4,137 +4,108 @@ use std::io::{self, Read};
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hushfire_client::Message;
-use hushfire_client::remote::Standing;
+use hushfire_client::remote::{MONITOR_HEADER, Standing, name_of};
 use hushfire_protocol::trust::Reference;
+use oxhttp::Server;
 use oxhttp::model::header::{
     AUTHORIZATION, CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE,
 };
-use oxhttp::model::{Body, HeaderValue, Request, Response, StatusCode};
-use oxhttp::{ListeningServer, Server};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use oxhttp::model::{Body, HeaderValue, Request, Response, StatusCode, Version};
 
 use crate::body::Charge;
-use crate::deployments::Deployments;
-use crate::logs::Logs;
-use crate::metrics::{self, Metrics};
-use crate::sharing::Landlord;
-use crate::state::{State, if_present};
-use crate::vm::{MAX_TIMEOUT, Vm};
-use crate::{Context, Error, Settings, Store, body};
+use crate::node::{Node, Target};
+use crate::openwhisk::Action;
+use crate::state::if_present;
+use crate::{Error, Store, body, metrics};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// How long a client may be silent.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 const BYTES: &str = "application/octet-stream";
+const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// A body and its type, if there is anything to say.
-type Answer = Result<Option<(&'static str, Body)>, Error>;
+type Answer = Result<Response<Body>, Error>;
 
-struct Node {
-    deployments: Deployments,
-}
-
-/// Runs a node on threads of its own.
-pub fn serve(settings: Settings, address: SocketAddr) -> Result<ListeningServer, Error> {
-    let path = settings.state.clone();
-    let unusable = |error| Error::Host(format!("cannot use the state directory {path:?}: {error}"));
-    let state = State::open(&path).map_err(unusable)?;
-    let store = Arc::new(Store::open(&state.store(), settings.store_quota).map_err(unusable)?);
-    // Each connection takes two descriptors, and the usual soft limit is 1,024.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_err(io::Error::from)?;
-
-    let (logs, metrics) = (Logs::new(state.logs()), Metrics::new());
-    let landlord = settings.sharing.as_ref().map(Landlord::new).transpose()?;
-    let context = Arc::new(Context { settings, state, store, logs, landlord, metrics });
-    let node = Node { deployments: Deployments::restore(context)? };
-    let server = Server::new(move |request| node.respond(request)).bind(address);
+/// Has `node` answer requests at `address`, on threads of their own.
+pub fn serve(node: Arc<Node>, address: SocketAddr) -> Result<(), Error> {
+    let action = node.context().settings.openwhisk.then(Action::default);
+    let server = Server::new(move |request| node.respond(request, action.as_ref())).bind(address);
     let server =
         server.with_global_timeout(TIMEOUT).with_max_concurrent_connections(MAX_CONNECTIONS);
-    server.spawn().map_err(|error| Error::Host(format!("cannot listen on {address}: {error}")))
+    let listening = server.spawn().map(drop);
+    listening.map_err(|error| Error::Host(format!("cannot listen on {address}: {error}")))
 }
 
 impl Node {
-    fn respond(&self, request: &mut Request<Body>) -> Response<Body> {
-        let mut body = mem::take(request.body_mut());
-        let (answer, head) = (self.answer(request, &mut body), Response::builder());
-        let head = match &answer {
-            Err(Error::Busy) => head.header(RETRY_AFTER, 1),
-            Err(Error::Unauthorized) => head.header(WWW_AUTHENTICATE, "Bearer"),
-            Err(Error::TooLarge(_)) => head.header(CONNECTION, "close"),
-            _ => head,
+    fn respond(&self, request: &mut Request<Body>, action: Option<&Action>) -> Response<Body> {
+        let (under_way, mut body) = (self.drain.hold(), mem::take(request.body_mut()));
+        let answer = match (action, request.method().as_str(), request.uri().path()) {
+            (Some(action), "POST", "/init") => Ok(for_openwhisk(action.init(self, &mut body))),
+            (Some(action), "POST", "/run") => Ok(for_openwhisk(action.run(self, &mut body))),
+            _ => self.answer(request, &mut body),
         };
-        if matches!(answer, Err(Error::TooLarge(_))) {
+        let mut response = answer.unwrap_or_else(|error| refusal(&error));
+        let status = response.status();
+        // A balancer of connections picks a node anew only for a new one.
+        if matches!(status.as_u16(), 413 | 421 | 503) {
             request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        } else {
+            // The server drops that header from a response. The version tells a client as much.
+            *response.version_mut() = Version::HTTP_10;
+        }
+        if status != StatusCode::PAYLOAD_TOO_LARGE {
             // The server reads the rest, so that a client that is still sending gets its answer.
             *request.body_mut() = body;
         }
-        let (status, (kind, body)) = match answer {
-            Ok(Some(content)) => (StatusCode::OK, content),
-            Ok(None) => (StatusCode::OK, (TEXT, "ok\n".into())),
-            Err(error) => (error.status(), (TEXT, format!("{error}\n").into())),
-        };
         self.context().metrics.responses.get_or_create(&[("code", status.as_u16())]).inc();
         // A client may be slow to read it.
-        let head = head.extension(Arc::new(Charge::of(body.len().unwrap_or(0) as usize)));
-        head.status(status).header(CONTENT_TYPE, kind).body(body).expect("the head is well-formed")
+        let charge = Charge::of(response.body().len().unwrap_or(0) as usize);
+        response.extensions_mut().insert(Arc::new((charge, under_way)));
+        response
     }
 
     fn answer(&self, request: &Request<Body>, body: &mut Body) -> Answer {
         let path: Vec<_> = request.uri().path().split('/').skip(1).take(6).collect();
         match (request.method().as_str(), &path[..]) {
             ("POST", ["deployments", hash, "calls"]) => {
-                let sealed = body::Message::read(body)?;
-                let ((vm, timeout), start) = (self.target(hash, request)?, Instant::now());
-                let reply = vm.relay(Message::Call { sealed: &sealed, timeout })?;
-                self.context().metrics.call_seconds.observe(start.elapsed().as_secs_f64());
-                Ok(Some((BYTES, reply.into())))
+                let (sealed, target) = (body::Message::read(body)?, target(hash, request)?);
+                let (reply, vm) = self.call(&target, &sealed)?;
+                let mut response = content(BYTES, reply);
+                if target.report.is_none() {
+                    let name = name_of(&vm.vmm.claim).try_into().expect("it is hex");
+                    response.headers_mut().insert(MONITOR_HEADER, name);
+                }
+                Ok(response)
             }
             ("POST", ["deployments", hash, "sessions"]) => {
                 let hello = body::Message::read(body)?;
-                let welcome = self.target(hash, request)?.0.relay(Message::OpenSession(&hello))?;
-                Ok(Some((BYTES, welcome.into())))
+                Ok(content(BYTES, self.open_session(&target(hash, request)?, &hello)?))
             }
-            ("DELETE", ["deployments", hash, "sessions", id]) => self
-                .target(hash, request)?
-                .0
-                .relay(Message::CloseSession(from_hex(id)?))
-                .and(Ok(None)),
-            ("GET", ["deployments", hash]) => {
-                let (deployment, vm) = self.deployments.serving(&from_hex(hash)?)?;
-                json(&Standing::new(&vm.vmm.claim, [&*deployment].into_iter()))
+            ("DELETE", ["deployments", hash, "sessions", id]) => {
+                let vm = self.reach(&target(hash, request)?)?.1;
+                vm.relay(Message::CloseSession(from_hex(id)?)).map(|_| done())
             }
+            ("GET", ["deployments", hash]) => Ok(json(&self.standing(&from_hex(hash)?)?)),
             ("GET", ["store", id]) => {
                 let file = if_present(self.context().store.get(&from_hex(id)?))?
                     .ok_or(Error::Unknown("file"))?;
-                Ok(Some((BYTES, Body::from_read(file))))
+                Ok(content(BYTES, Body::from_read(file)))
             }
-            ("GET", ["healthz"]) => Ok(None),
-            ("GET", ["readyz"]) => {
-                match self.deployments.keepers().iter().all(|it| it.running().is_some()) {
-                    true => Ok(None),
-                    false => Err(Error::Unavailable("a provider's VM is not up".into())),
-                }
-            }
+            ("GET", ["healthz"]) => Ok(done()),
+            ("GET", ["readyz"]) => self.readiness().map(|()| done()),
             ("GET", ["metrics"]) => {
-                let page = self
-                    .context()
-                    .metrics
-                    .render(&self.deployments.keepers(), self.context().store.used());
-                Ok(Some((metrics::CONTENT_TYPE, page.into())))
+                Ok(content(metrics::CONTENT_TYPE, self.context().metrics.render(self)))
             }
             ("GET", ["providers", key, "log"]) => {
                 self.authorise(request)?;
                 let challenge =
                     request.uri().query().map_or(Some(""), |it| it.strip_prefix("challenge="));
                 let challenge = challenge.ok_or(Error::invalid("the query takes `challenge`"))?;
-                Ok(Some((BYTES, self.deployments.log_of(&from_hex(key)?, challenge)?.into())))
+                Ok(content(BYTES, self.deployments.log_of(&from_hex(key)?, challenge)?))
             }
             (method @ ("PUT" | "DELETE"), path) | (method @ "GET", path @ ["zygotes", _]) => {
                 self.authorise(request).and_then(|()| self.manage(method, path, body))
@@ -147,7 +118,14 @@ impl Node {
         let (deployments, state) = (&self.deployments, &self.context().state);
         match (method, path) {
             ("PUT", ["providers", key, rest @ ..]) if matches!(rest, [] | ["shared"]) => {
-                return json(&deployments.enrol(&from_hex(key)?, !rest.is_empty())?);
+                let key = from_hex(key)?;
+                if self.fleet.as_ref().is_some_and(|fleet| fleet.follows(&key)) {
+                    let why = "this node follows that provider's broker: deploy to its registry";
+                    return Err(Error::invalid(why));
+                }
+                let (vm, all) =
+                    (deployments.enrol(&key, !rest.is_empty())?.1, deployments.all_of(&key));
+                return Ok(json(&Standing::new(&vm.vmm.claim, all.iter().map(|it| &**it))));
             }
             ("GET", ["zygotes", digest]) if state.zygote(&from_hex(digest)?).exists() => {}
             ("GET", ["zygotes", _]) => return Err(Error::Unknown("zygote image")),
@@ -177,7 +155,7 @@ impl Node {
             }
             _ => return Err(Error::Unknown("route")),
         }
-        Ok(None)
+        Ok(done())
     }
 
     fn authorise(&self, request: &Request<Body>) -> Result<(), Error> {
@@ -187,29 +165,18 @@ impl Node {
             scheme.eq_ignore_ascii_case(b"Bearer ") && self.context().state.is_token(token);
         is_right.then_some(()).ok_or(Error::Unauthorized)
     }
+}
 
-    /// The VM that a caller's request is for, and how long that may run.
-    fn target(&self, hash: &str, request: &Request<Body>) -> Result<(Arc<Vm>, Duration), Error> {
-        let (deployment, vm) = self.deployments.serving(&from_hex(hash)?)?;
-        let limit =
-            deployment.policy().limits.timeout_ms.map(|it| Duration::from_millis(it.into()));
-        let mut timeout = limit.map_or(MAX_TIMEOUT, |limit| limit.min(MAX_TIMEOUT));
-        for pair in request.uri().query().into_iter().flat_map(|query| query.split('&')) {
-            match pair.split_once('=') {
-                Some(("report", report)) if from_hex(report)? == vm.report => {}
-                Some(("report", _)) => return Err(Error::Replaced),
-                Some(("timeout_ms", text)) if let Ok(wanted) = text.parse() => {
-                    timeout = timeout.min(Duration::from_millis(wanted));
-                }
-                _ => return Err(Error::invalid("the query takes `report` and `timeout_ms`")),
-            }
+fn target(hash: &str, request: &Request<Body>) -> Result<Target, Error> {
+    let mut target = Target { deployment: from_hex(hash)?, ..Target::default() };
+    for pair in request.uri().query().into_iter().flat_map(|query| query.split('&')) {
+        match pair.split_once('=') {
+            Some(("report", report)) => target.report = Some(from_hex(report)?),
+            Some(("timeout_ms", text)) if let Ok(ms) = text.parse() => target.timeout_ms = Some(ms),
+            _ => return Err(Error::invalid("the query takes `report` and `timeout_ms`")),
         }
-        Ok((vm, timeout))
     }
-
-    fn context(&self) -> &Context {
-        &self.deployments.context
-    }
+    Ok(target)
 }
 
 fn from_hex<const N: usize>(text: &str) -> Result<[u8; N], Error> {
@@ -218,7 +185,33 @@ fn from_hex<const N: usize>(text: &str) -> Result<[u8; N], Error> {
     hex::decode_to_slice(text, &mut bytes).map(|()| bytes).map_err(wrong)
 }
 
-fn json(standing: &Standing) -> Answer {
-    let text = serde_json::to_string(standing).expect("it has only numbers and strings");
-    Ok(Some(("application/json", text.into())))
+fn content(kind: &'static str, body: impl Into<Body>) -> Response<Body> {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}
+
+fn done() -> Response<Body> {
+    content(TEXT, "ok\n")
+}
+
+fn json(standing: &Standing) -> Response<Body> {
+    content(JSON, serde_json::to_string(standing).expect("it has only numbers and strings"))
+}
+
+fn for_openwhisk((status, json): (StatusCode, String)) -> Response<Body> {
+    let mut response = content(JSON, json);
+    *response.status_mut() = status;
+    response
+}
+
+fn refusal(error: &Error) -> Response<Body> {
+    let mut response = content(TEXT, format!("{error}\n"));
+    *response.status_mut() = error.status();
+    response.headers_mut().extend(match error {
+        Error::Busy => Some((RETRY_AFTER, HeaderValue::from(1))),
+        Error::Unauthorized => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+        _ => None,
+    });
+    response
 }

@@ -77,6 +77,14 @@ impl Keeper {
         lock(&self.vm).clone()?.ok()
     }
 
+    /// Lists a deployment that is on its way, so that nothing that it needs is taken for unused.
+    pub fn expect(&self, deployment: SignedDeployment) -> Arc<SignedDeployment> {
+        let (deployment, fault) = (Arc::new(deployment), Some("it is being pulled".into()));
+        let kept = Kept { deployment: deployment.clone(), fault };
+        lock(&self.deployments).insert(*deployment.hash(), kept);
+        deployment
+    }
+
     pub fn stop(&self) {
         // The keeper could be waiting for a thread that is frozen.
         self.running().iter().flat_map(|vm| &vm.tenant).for_each(|tenant| tenant.release());
@@ -182,10 +190,5 @@ fn restore(context: &Context, vm: &Vm, deployment: &SignedDeployment) -> Result<
         )),
         other => other,
     })?;
-    for (index, listing) in policy.functions.iter().enumerate() {
-        if let Some(sealed) = state.function(hash, index)? {
-            vm.load(&state.zygote(&listing.zygote), &sealed)?;
-        }
-    }
-    Ok(())
+    vm.load_all(state, deployment)
 }

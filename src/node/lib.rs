@@ -1,20 +1,25 @@
 //! The node: an untrusted service that keeps one jailed monitor VM for each provider, and one
 //! for all those that choose `sharing`.
 //!
-//! `http` takes a request, and `deployments` finds its provider. That provider's `keeper` holds a
-//! running `vm`, whose `queue` lends a connection to it. `state` is what outlasts a restart, and
-//! the `gateway` runs a monitor's errands. All that passes through is sealed or public.
+//! `http` hands a request to the `node`, and `deployments` finds its provider. That provider's
+//! `keeper` holds a running `vm`, whose `queue` lends a connection to it. `state` is what outlasts
+//! a restart, and the `gateway` runs a monitor's errands. In a `fleet`, the node fetches its own
+//! deployments. All that passes through is sealed or public.
 #![forbid(unsafe_code)]
 
 mod body;
 mod chores;
 mod deployments;
+mod drain;
 mod error;
+mod fleet;
 mod gateway;
 mod http;
 mod keeper;
 mod logs;
 mod metrics;
+mod node;
+mod openwhisk;
 mod queue;
 mod sharing;
 mod state;
@@ -27,8 +32,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use self::error::Error;
+pub use self::fleet::Sources;
 pub use self::gateway::{Gateway, Outside};
 pub use self::http::serve;
+pub use self::node::Node;
 pub use self::sharing::{Cgroup, Sharing, Threads};
 pub use self::store::Store;
 
@@ -58,6 +65,8 @@ pub struct Settings {
     pub private_networks: bool,
     /// Without it, a provider that would share a VM gets its own too.
     pub sharing: Option<Sharing>,
+    /// Whether to speak OpenWhisk's protocol for action runtimes too.
+    pub openwhisk: bool,
     /// Is told of each change and each fault.
     pub log: fn(&str),
 }

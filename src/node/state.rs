@@ -75,8 +75,9 @@ impl State {
         let mut file = NamedTempFile::new_in(self.root.join("zygotes"))?;
         let mut pass_on = |len: usize| -> Result<Vec<u8>, Error> {
             let mut bytes = vec![0; len];
-            let cut_short =
-                |error| Error::invalid(format!("the zygote image is cut short: {error}"));
+            let cut_short = |error| {
+                Error::invalid(format!("the zygote image is cut short or damaged: {error}"))
+            };
             image.read_exact(&mut bytes).map_err(cut_short)?;
             Ok(file.write_all(&bytes).map(|()| bytes)?)
         };
@@ -120,7 +121,9 @@ impl State {
     }
 
     pub fn add_function(&self, deployment: &Digest, index: usize, sealed: &[u8]) -> io::Result<()> {
-        durable::replace(&self.directory_of(deployment).join(index.to_string()), sealed)
+        let directory = self.directory_of(deployment);
+        fs::create_dir_all(&directory)?;
+        durable::replace(&directory.join(index.to_string()), sealed)
     }
 
     /// `None` if this node was not given it.

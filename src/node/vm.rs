@@ -7,13 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hushfire_client::{Connection, Message, Transport, TransportError, ZYGOTE_TIMEOUT};
+use hushfire_client::{
+    Connection, Message, SignedDeployment, Transport, TransportError, ZYGOTE_TIMEOUT,
+};
 use hushfire_protocol::Digest;
 use hushfire_protocol::maintenance::RECLAIM;
 
 use crate::queue::Queue;
 use crate::sharing::{Tenancy, Tenant};
-use crate::state::if_present;
+use crate::state::{State, if_present};
 use crate::vmm::{self, Alarm, Process, Vmm};
 use crate::{Context, Error, Gateway, lock};
 
@@ -121,6 +123,16 @@ impl Vm {
             Err(Error::Invalid(_)) if self.tenant.is_some() => attempt()?.map(drop),
             loaded => loaded.map(drop),
         }
+    }
+
+    /// Loads those of a deployment's functions that `state` has.
+    pub fn load_all(&self, state: &State, deployment: &SignedDeployment) -> Result<(), Error> {
+        for (index, listing) in deployment.policy().functions.iter().enumerate() {
+            if let Some(sealed) = state.function(deployment.hash(), index)? {
+                self.load(&state.zygote(&listing.zygote), &sealed)?;
+            }
+        }
+        Ok(())
     }
 
     fn load_zygote(&self, control: &mut Connection, image: &Path) -> Result<(), Error> {

@@ -162,6 +162,7 @@ fn a_real_broker_wants_amds_signature_and_the_floor() {
                 },
             },
             deployments: Default::default(),
+            operators: [].into(),
             challenge_lifetime: Duration::from_secs(600),
             secrets: [("disk".into(), secret)].into(),
         });

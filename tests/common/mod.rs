@@ -8,7 +8,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -154,6 +154,15 @@ impl<T: Transport> Deployed<T> {
     /// Opens a session.
     pub fn session(&mut self) -> Session {
         self.caller.open_session(&mut self.node, FUNCTION).unwrap()
+    }
+}
+
+/// A process that ends with the test.
+pub struct Daemon(pub Child);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use hushfire_client::remote::MaintenanceSpec;
 use hushfire_client::{
@@ -14,20 +14,11 @@ use hushfire_images::MONITOR;
 use serde_json::{Value, json};
 
 use crate::common::{
-    FUNCTION, MEMORY_MIB, TIMEOUT, free_address, function, hushfire, succeeds, text, zygote,
+    Daemon, FUNCTION, MEMORY_MIB, TIMEOUT, free_address, function, hushfire, succeeds, text, zygote,
 };
 use crate::harness::{Directory, Firecracker, eventually, sum_of_metric};
 
 pub const ALL: &[&str] = &["reclaim", "log", "snapshot", "migration"];
-
-/// A process that ends with the test.
-pub struct Daemon(pub Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
 
 pub fn socat(from: &str, to: &str) -> Daemon {
     Daemon(Command::new("socat").args([from, to]).spawn().unwrap())

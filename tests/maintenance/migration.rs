@@ -10,10 +10,8 @@ use std::{io, thread};
 use hushfire_client::{Caller, Connection, Error, Reply, Session, Transport, TransportError};
 use serde_json::{Value, json};
 
-use crate::common::{FUNCTION, skip, zygote};
-use crate::fleet::{
-    ALL, Daemon, Fleet, Vmm, assert_refused, later_monitor, later_release, result, socat,
-};
+use crate::common::{Daemon, FUNCTION, skip, zygote};
+use crate::fleet::{ALL, Fleet, Vmm, assert_refused, later_monitor, later_release, result, socat};
 use crate::harness::eventually;
 
 /// Counts its calls in a number and in a buffer of that many mebibytes, which it remaps as it goes.

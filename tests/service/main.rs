@@ -3,8 +3,10 @@
 mod calling;
 #[path = "../common/mod.rs"]
 mod common;
+mod fleet;
 mod lifecycle;
 mod node;
+mod openwhisk;
 mod outside;
 mod receipts;
 mod redis;

@@ -21,7 +21,7 @@ pub const ECHO: &str = "def handler(event): return event";
 pub struct Node {
     pub address: SocketAddr,
     directory: TempDir,
-    process: Option<Child>,
+    pub process: Option<Child>,
 }
 
 pub fn can_jail() -> bool {
@@ -54,7 +54,8 @@ impl Node {
         let (address, jail) = (self.address, if can_jail() { "" } else { "--no-jail" });
         let mut serve = self
             .command(&format!("serve --simulate --state state --listen {address} {jail} {flags}"));
-        let process = serve.stderr(File::create(self.path("log")).unwrap()).spawn().unwrap();
+        let [output, log] = ["output", "log"].map(|it| File::create(self.path(it)).unwrap());
+        let process = serve.stdout(output).stderr(log).spawn().unwrap();
         self.process = Some(process);
         eventually("the node", || {
             assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "{}", self.log());
@@ -66,6 +67,15 @@ impl Node {
         if let Some(mut process) = self.process.take() {
             process.kill().and_then(|()| process.wait()).unwrap();
         }
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: The call takes only numbers. The process is our child, and has not been reaped.
+        assert_eq!(unsafe { libc::kill(self.process.as_ref().unwrap().id() as i32, signal) }, 0);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.http("GET /readyz", "", &[]).contains(" 200 ")
     }
 
     pub fn url(&self) -> String {
@@ -121,9 +131,7 @@ impl Node {
     }
 
     pub fn remote(&self, hash: &str) -> Remote {
-        let trust = Trust { root: Root::Simulator, demands: Demands::default() };
-        let hash = hex::decode(hash).unwrap().try_into().unwrap();
-        Remote::find(&hash, vec![remote::Node::new(&self.url()).unwrap()], trust.into()).unwrap()
+        find(&self.url(), hash).unwrap()
     }
 
     /// The whole answer to a request, given as its first words and further headers.
@@ -156,6 +164,15 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+pub fn find(url: &str, hash: &str) -> Result<Remote, Error> {
+    let trust = Trust { root: Root::Simulator, demands: Demands::default() };
+    Remote::find(&from_hex(hash), vec![remote::Node::new(url)?], trust.into())
+}
+
+pub fn from_hex(digits: &str) -> [u8; 32] {
+    hex::FromHex::from_hex(digits).unwrap()
 }
 
 /// The status and the output of a call to the only function.

@@ -97,6 +97,7 @@ fn start_broker(directory: &Path, provider: &ProviderKey) -> Result<MaintenanceS
         trust: Trust { root: Root::Simulator, demands: Demands::default() },
         challenge_lifetime: Duration::from_secs(60),
         secrets: [].into(),
+        operators: [].into(),
         deployments: Deployments::new(directory.into(), [provider.public()].into()),
     });
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use self::servers::{Server, output};
+use self::servers::Server;
+use crate::daemons::output;
 use crate::report::Row;
 use crate::sample::{Schedule, Summary, timed};
 

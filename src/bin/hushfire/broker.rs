@@ -14,7 +14,7 @@ use crate::maintenance::ReleaseArgs;
 use crate::terminal;
 use crate::trust::TrustArgs;
 
-/// Release secrets to attested guests, and grant monitors their snapshots and migrations
+/// Release secrets to attested guests, keys to fleets, and grants for snapshots and migrations
 #[derive(Subcommand)]
 pub enum Broker {
     Key(Key),

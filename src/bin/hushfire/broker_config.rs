@@ -36,6 +36,8 @@ struct Config {
     secrets: Vec<Entry>,
     #[serde(default)]
     providers: Vec<String>,
+    #[serde(default)]
+    operators: Vec<String>,
     deployments_path: Option<PathBuf>,
 }
 
@@ -73,10 +75,12 @@ pub fn read(path: &Path, trust: Trust) -> Result<Settings, Failure> {
             return Err(invalid("it is listed twice".into()).into());
         }
     }
-    let providers: Result<BTreeSet<_>, _> =
-        config.providers.iter().map(|it| hex_bytes(it)).collect();
-    let providers =
-        providers.map_err(|why| file.invalid(format_args!("a provider's key is wrong: {why}")))?;
+    let keys = |whose: &str, keys: &[String]| {
+        let keys: Result<BTreeSet<_>, _> = keys.iter().map(|it| hex_bytes(it)).collect();
+        keys.map_err(|why| file.invalid(format_args!("{whose} key is wrong: {why}")))
+    };
+    let providers = keys("a provider's", &config.providers)?;
+    let operators = keys("an operator's", &config.operators)?;
     let kept = directory.join(config.deployments_path.unwrap_or_else(|| "deployments".into()));
     if !providers.is_empty() {
         fs::create_dir_all(&kept).map_err(Failure::writing(&kept))?;
@@ -85,6 +89,7 @@ pub fn read(path: &Path, trust: Trust) -> Result<Settings, Failure> {
         key: read_key(&directory.join(config.key_path))?,
         trust,
         deployments: Deployments::new(kept, providers),
+        operators,
         challenge_lifetime: Duration::from_secs(seconds),
         secrets,
     })

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use hushfire_client::StoreAccess;
-use hushfire_client::remote::{self, FunctionSpec, Manifest, ServiceSpec};
+use hushfire_client::remote::{self, Destination, FunctionSpec, Manifest, ServiceSpec};
 use hushfire_client::zygote::Choice;
 use hushfire_vmm::input::{self, Input};
 
 use crate::failure::Failure;
+use crate::fleet::LoginArgs;
 use crate::maintenance::{MaintenanceArgs, ReleaseArgs};
 use crate::nodes::ManagedNodeArgs;
-use crate::trust::TrustArgs;
+use crate::trust::{self, TrustArgs};
 use crate::zygote::{ZygoteArgs, cached_progress};
 use crate::{key, terminal};
 
@@ -38,6 +39,11 @@ pub struct Deploy {
     keep_previous: bool,
     #[command(flatten)]
     nodes: ManagedNodeArgs,
+    /// Deploy to a fleet, by this OCI repository and --broker, and to no node
+    #[arg(long, value_name = "URL", help_heading = "To a fleet")]
+    registry: Option<String>,
+    #[command(flatten, next_help_heading = "To a fleet")]
+    logins: LoginArgs,
     /// Let the function read stored files, or also write them
     #[arg(long, value_parser = ["read", "write"], help_heading = "Without a manifest")]
     store: Option<String>,
@@ -66,10 +72,21 @@ impl Deploy {
         let mut manifest = manifest.amended(self.name.clone(), self.persistent);
         manifest.maintenance = self.maintenance.over(manifest.maintenance);
         manifest.shared |= self.shared;
+        if self.registry.is_some() && !self.trust.simulate && self.trust.min_tcb.is_none() {
+            return Err(Failure::usage("give --min-tcb: the broker holds each node to that"));
+        }
         self.trust.required_floor()?;
-        let (trust, nodes) = (self.releases.trust(&self.trust)?, self.nodes.nodes()?);
+        let trust = self.releases.trust(&self.trust)?;
+        let destination = match &self.registry {
+            Some(url) => {
+                trust::use_builtin_resolvers();
+                Destination::Fleet(&self.logins.registry(url)?)
+            }
+            None => Destination::Nodes(&self.nodes.nodes()?),
+        };
         let (what, who) = ((&manifest, base), (&key, &trust));
-        let deployed = remote::deploy(what, who, &nodes, self.keep_previous, cached_progress())?;
+        let deployed =
+            remote::deploy(what, who, destination, self.keep_previous, cached_progress())?;
         for old in deployed.withdrawn {
             terminal::note(format_args!(
                 "withdrew {}, the last {:?}",

@@ -85,7 +85,8 @@ impl Job {
             allow_maintenance(policy);
         });
         let provider = provider.map_err(|why| Error::Input(why.to_string()))?;
-        let provider = provider.following(&key, self.earlier.as_slice())?;
+        let earlier = self.earlier.as_ref().map(SignedDeployment::revision);
+        let provider = provider.following(&key, earlier.as_slice())?;
         let claim = Claim { memory_mib, vcpu_count, evidence: evidence.clone() };
         let monitor = trust.root.attest(&claim, provider.deployment(), &trust.demands)?;
         self.maintenance.register(&provider)?;

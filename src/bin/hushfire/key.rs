@@ -10,7 +10,7 @@ use hushfire_vmm::input::Input;
 use crate::failure::Failure;
 use crate::terminal;
 
-/// Manage the key that a provider deploys with. Each command prints its public half
+/// Manage the key that a provider deploys with, or an operator's. Each command prints its public half
 #[derive(Subcommand)]
 pub enum Key {
     /// Make a key. An existing file is never replaced

@@ -19,7 +19,7 @@ pub struct MaintenanceArgs {
     /// What the host may do, of reclaim, log, snapshot and migration [default: reclaim]
     #[arg(long, value_name = "PROCEDURES", value_delimiter = ',', num_args = 1)]
     allow: Option<Vec<String>>,
-    /// The broker that snapshots and migrations need. It is given the deployment
+    /// The broker that fleets, snapshots and migrations need. It is given the deployment
     #[arg(long, value_name = "URL", requires = "broker_key")]
     broker: Option<String>,
     /// Its public key, from `hushfire broker key`

@@ -3,16 +3,22 @@
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, thread};
 
 use clap::{Args, value_parser};
 use hushfire_client::VmOptions;
-use hushfire_node::{Settings, Sharing};
+use hushfire_node::{Node, Settings, Sharing};
 use hushfire_protocol::layout::MAX_WORKERS;
+use signal_hook::consts::SIGTERM;
 
 use crate::failure::Failure;
+use crate::fleet::FleetArgs;
+use crate::signals::stop_flag;
 use crate::{event, terminal, trust};
+
+const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
 /// Run a node: keep a jailed microVM for each provider, and relay sealed calls to it
 #[derive(Args)]
@@ -65,6 +71,14 @@ pub struct Serve {
     /// Run the VMs as this user and outside jails, which needs no root
     #[arg(long, conflicts_with = "first_uid")]
     no_jail: bool,
+    /// After SIGTERM, how long calls under way and busy sessions have to finish
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = event::timeout)]
+    drain: Duration,
+    /// Also be an OpenWhisk action runtime, with /init and /run
+    #[arg(long)]
+    openwhisk: bool,
+    #[command(flatten)]
+    fleet: FleetArgs,
 }
 
 impl Serve {
@@ -86,15 +100,22 @@ impl Serve {
             store_quota: u64::from(self.store_quota) << 20,
             private_networks: self.allow_private_networks,
             sharing: self.share.then_some(sharing),
+            openwhisk: self.openwhisk,
             log: |event| terminal::note(event),
         };
-        let server = hushfire_node::serve(settings, self.listen).map_err(Failure::usage)?;
+        let must_stop = stop_flag(&[SIGTERM])?;
+        let node = Node::start(settings, self.fleet.sources()?).map_err(Failure::usage)?;
+        hushfire_node::serve(node.clone(), self.listen).map_err(Failure::usage)?;
         if self.simulate {
             terminal::note("SEV-SNP is simulated: this node can read all that it is sent");
         }
         let (address, token) = (self.listen, self.state.join("token"));
         terminal::note(format_args!("listening on http://{address}; the token is in {token:?}"));
-        server.join().map_err(Failure::usage)
+        while !must_stop.load(Relaxed) {
+            thread::sleep(SIGNAL_DELAY);
+        }
+        node.drain(self.drain);
+        Ok(())
     }
 
     fn check_host(&self) -> Result<(), Failure> {

@@ -2,8 +2,6 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{panic, thread};
@@ -19,6 +17,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::failure::Failure;
 use crate::maintenance::ReleaseArgs;
 use crate::nodes::NodeArgs;
+use crate::signals::stop_flag;
 use crate::trust::{TrustArgs, hex_bytes};
 use crate::{key, terminal};
 
@@ -98,13 +97,7 @@ impl Tunnel {
 /// Until a signal comes, or trust is lost. Prints `address` once the service listens.
 fn serve(tunnel: &mut tunnel::Tunnel, address: SocketAddr, port: u16) -> Result<(), Failure> {
     let mut hint_time = Some(Instant::now() + SLOW_START);
-    let (must_stop, mut has_listened) = (Arc::new(AtomicBool::new(false)), false);
-    for signal in [SIGINT, SIGTERM] {
-        // A second signal does not wait.
-        signal_hook::flag::register_conditional_default(signal, must_stop.clone())
-            .and_then(|_| signal_hook::flag::register(signal, must_stop.clone()))
-            .map_err(Failure::usage)?;
-    }
+    let (must_stop, mut has_listened) = (stop_flag(&[SIGINT, SIGTERM])?, false);
     loop {
         let state = match tunnel.turn(SIGNAL_DELAY) {
             Ok(turn) => turn.map(|(state, log)| (terminal::log(&log), state).1),

@@ -9,10 +9,11 @@ use hushfire_protocol::tunnel::Settings;
 use ureq::http::Method;
 
 use super::node::{delete_on_each, path_of};
-use super::{Manifest, Node, ServiceSpec, Trust};
+use super::{Manifest, Node, ServiceSpec, Trust, fleet};
 use crate::function::{Language, read_service};
-use crate::zygote::Progress;
-use crate::{Error, Provider, read_function};
+use crate::registry::Registry;
+use crate::zygote::{Progress, Zygote};
+use crate::{Error, Provider, SignedDeployment, read_function};
 
 /// What [`deploy`] has done.
 pub struct Deployed {
@@ -22,26 +23,52 @@ pub struct Deployed {
     pub withdrawn: BTreeSet<Digest>,
 }
 
-/// Deploys what `manifest` describes, with its paths from `base`, on all of `nodes`.
+/// Where a deployment goes.
+pub enum Destination<'a> {
+    /// To each of these, now.
+    Nodes(&'a [Node]),
+    /// To this registry and to the manifest's broker, where a fleet's nodes find it.
+    Fleet(&'a Registry),
+}
+
+/// Deploys what `manifest` describes, with its paths from `base`.
 ///
 /// Unless `keep_previous` is set, the provider's other deployments of that name are then withdrawn.
 pub fn deploy(
     (manifest, base): (&Manifest, &Path),
     (key, trust): (&ProviderKey, &Trust),
-    nodes: &[Node],
+    destination: Destination,
     keep_previous: bool,
-    mut progress: impl FnMut(Progress),
+    progress: impl FnMut(Progress),
 ) -> Result<Deployed, Error> {
     check_trust(key, trust)?;
-    if nodes.is_empty() {
-        return Err(Error::input("no node was named"));
+    match destination {
+        Destination::Nodes([]) => Err(Error::input("no node was named")),
+        Destination::Nodes(nodes) => {
+            let (provider, zygotes) = prepare((manifest, base), (key, trust), nodes, progress)?;
+            hand_over(nodes, manifest, (provider, &zygotes), (key, trust), keep_previous)
+        }
+        Destination::Fleet(registry) => {
+            let broker = fleet::check(manifest)?;
+            let (provider, zygotes) = prepare((manifest, base), (key, trust), &[], progress)?;
+            fleet::publish((registry, &broker), (provider, &zygotes), key, keep_previous)
+        }
     }
+}
+
+/// Reads the functions, builds the zygote of each, and signs the policy.
+fn prepare(
+    (manifest, base): (&Manifest, &Path),
+    (key, trust): (&ProviderKey, &Trust),
+    nodes: &[Node],
+    mut progress: impl FnMut(Progress),
+) -> Result<(Provider, Vec<Zygote>), Error> {
     let (limits, chains, specs) = (manifest.limits()?, manifest.chains()?, &manifest.functions);
     let persistent = manifest.is_persistent(key.realm())?;
     let allow_maintenance = manifest.maintenance.amendment(&trust.demands)?;
     let (mut functions, mut zygotes) = (Vec::new(), Vec::new());
     for (name, spec) in specs {
-        let is_unknown = |url: &&String| !nodes.iter().any(|node| node.is_at(url));
+        let is_unknown = |url: &&String| !nodes.iter().any(|node| node.endpoint.is_at(url));
         if let Some(url) = spec.nodes.iter().flatten().find(is_unknown) {
             return Err(Error::input(format!("{name} is for {url}, which is not among the nodes")));
         }
@@ -81,13 +108,23 @@ pub fn deploy(
         policy.shared = manifest.shared;
         allow_maintenance(policy);
     };
-    // Before any node starts a VM for it.
-    let provider =
-        Provider::with_key(key, &manifest.name, functions, amend).map_err(Error::input)?;
+    let provider = Provider::with_key(key, &manifest.name, functions, amend);
+    Ok((provider.map_err(Error::input)?, zygotes))
+}
 
-    let standings = nodes.iter().map(|node| node.enrol(&key.public(), manifest.shared));
-    let (claims, earlier): (Vec<_>, Vec<_>) = standings.collect::<Result<_, _>>()?;
-    let earlier = earlier.concat();
+fn hand_over(
+    nodes: &[Node],
+    manifest: &Manifest,
+    (provider, zygotes): (Provider, &[Zygote]),
+    (key, trust): (&ProviderKey, &Trust),
+    keep_previous: bool,
+) -> Result<Deployed, Error> {
+    let (mut claims, mut earlier) = (Vec::new(), Vec::new());
+    for node in nodes {
+        let standing = node.enrol(&key.public(), manifest.shared)?;
+        claims.push(standing.claim()?);
+        earlier.extend(standing.deployments()?.iter().map(SignedDeployment::revision));
+    }
     let provider = provider.following(key, &earlier)?;
     manifest.maintenance.register(&provider)?;
     let (deployment, path) = (provider.deployment(), path_of(provider.deployment().hash()));
@@ -95,8 +132,12 @@ pub fn deploy(
     for (node, claim) in nodes.iter().zip(&claims) {
         let monitor = trust.root.attest(claim, deployment, &trust.demands)?;
         node.manage(Method::PUT, &path, provider.seal_deployment(&monitor)?)?;
-        for (index, (spec, zygote)) in specs.values().zip(&zygotes).enumerate() {
-            if spec.nodes.as_ref().is_none_or(|urls| urls.iter().any(|url| node.is_at(url))) {
+        for (index, (spec, zygote)) in manifest.functions.values().zip(zygotes).enumerate() {
+            if spec
+                .nodes
+                .as_ref()
+                .is_none_or(|urls| urls.iter().any(|url| node.endpoint.is_at(url)))
+            {
                 node.offer(zygote)?;
                 let path = format!("{path}/functions/{index}");
                 node.manage(Method::PUT, &path, provider.seal_function(index)?)?;
@@ -106,8 +147,8 @@ pub fn deploy(
     let (hash, mut withdrawn) = (*deployment.hash(), BTreeSet::new());
     if !keep_previous {
         delete_on_each(nodes, &format!("{path}/others"))?;
-        let namesakes = earlier.iter().filter(|it| it.policy().name == manifest.name);
-        withdrawn.extend(namesakes.map(|it| *it.hash()).filter(|other| *other != hash));
+        let namesakes = earlier.iter().filter(|it| it.lineage == deployment.lineage());
+        withdrawn.extend(namesakes.map(|it| it.hash).filter(|other| *other != hash));
     }
     Ok(Deployed { hash, withdrawn })
 }

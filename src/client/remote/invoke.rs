@@ -1,25 +1,28 @@
 //! Calling a pinned deployment on any of several nodes.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::{Claim, Leg, MAX_STAGES, Proof, Salts, SignedDeployment};
+use hushfire_protocol::trust::{Leg, MAX_STAGES, Proof, Salts, SignedDeployment};
 
-use super::node::Line;
+use super::line::Line;
+use super::monitors::{Attested, Monitors};
+use super::retry::{first_success, persist};
 use super::{Node, Trust};
-use crate::{Caller, Error, Payload, Reply, Session, Status, TransportError};
+use crate::{Caller, Error, Payload, Reply, Session, Status, caller};
 
 /// A deployment, and the nodes that may hold it. Threads can share one.
 pub struct Remote {
-    deployment: SignedDeployment,
-    trust: Arc<Trust>,
-    nodes: Vec<(Node, Mutex<Option<Arc<Attested>>>)>,
+    monitors: Monitors,
+    /// Each with where its last session was opened.
+    nodes: Vec<(Node, Mutex<Option<Arc<Place>>>)>,
+    is_fleet: bool,
 }
 
-struct Attested {
-    claim: Claim,
-    caller: Caller,
+/// A monitor, and the way to that very one.
+struct Place {
+    monitor: Arc<Attested>,
     line: Line,
 }
 
@@ -38,7 +41,7 @@ pub struct Outcome {
 /// A session with one function on one node.
 pub struct RemoteSession {
     session: Session,
-    monitor: Arc<Attested>,
+    place: Arc<Place>,
     /// With no receipt yet.
     proof: Proof,
 }
@@ -46,16 +49,21 @@ pub struct RemoteSession {
 impl Remote {
     /// Gets the deployment with this hash from the first of `nodes` that has it.
     pub fn find(hash: &Digest, nodes: Vec<Node>, trust: Arc<Trust>) -> Result<Self, Error> {
-        let find = |(index, node): (_, &Node)| Ok((index, node.find(hash)?));
-        let (index, (claim, deployment)) = first_success(nodes.iter().enumerate(), find)?;
+        let find = |node: &Node| {
+            let standing = node.find(hash)?.0;
+            Ok((standing.deployment(hash)?, standing))
+        };
+        let (deployment, standing) =
+            persist(false, Duration::ZERO, || first_success(nodes.iter(), find))?;
+        let monitors = Monitors::new(deployment, trust);
+        monitors.attest(standing.claim()?)?;
         let nodes = nodes.into_iter().map(|node| (node, Mutex::default())).collect();
-        let remote = Self { deployment, trust, nodes };
-        remote.adopt(index, claim).map(|_| remote)
+        Ok(Self { monitors, nodes, is_fleet: standing.fleet })
     }
 
     /// The deployment.
     pub fn deployment(&self) -> &SignedDeployment {
-        &self.deployment
+        &self.monitors.deployment
     }
 
     /// Calls a function or a chain from a clean state. With no name, the deployment's only one.
@@ -66,7 +74,7 @@ impl Remote {
         timeout: Option<Duration>,
     ) -> Result<Outcome, Error> {
         let entry = self.entry(entry)?;
-        let reach = self.deployment.reach(&self.deployment.entry(entry)?);
+        let reach = self.deployment().reach(&self.deployment().entry(entry)?);
         if reach.service.is_some() {
             return Err(Error::input(format!("{entry} is a service: reach it through a tunnel")));
         } else if reach.needs_session() {
@@ -76,10 +84,9 @@ impl Remote {
             let _ = session.close();
             return outcome;
         }
+        let timeout = self.timeout(timeout);
         let leg = |input: Payload| {
-            self.on_any_node(|Attested { caller, line, .. }| {
-                self.with_timeout(caller, timeout).call(&mut &*line, entry, input)
-            })
+            self.on_any_node(timeout, |node, _| self.call(node, entry, input, timeout))
         };
         let (monitor, reply) = leg(input)?;
         let mut outcome = Outcome::new(self.proof(entry), &monitor, reply);
@@ -100,15 +107,22 @@ impl Remote {
         timeout: Option<Duration>,
     ) -> Result<RemoteSession, Error> {
         let function = self.entry(function)?;
-        let (monitor, session) = self.on_any_node(|Attested { caller, line, .. }| {
-            self.with_timeout(caller, timeout).open_session(&mut &*line, function)
-        })?;
-        Ok(RemoteSession { session, monitor, proof: self.proof(function) })
+        let timeout = self.timeout(timeout);
+        self.on_any_node(Duration::ZERO, |node, last| {
+            let last = || last.lock().unwrap_or_else(PoisonError::into_inner);
+            // In a fleet each session goes where the balancer sends it.
+            let known = last().clone().filter(|_| !self.is_fleet);
+            let place = known.map_or_else(|| self.place(node), Ok)?;
+            let caller = place.monitor.caller.clone().with_timeout(timeout);
+            let session = caller.open_session(&mut &place.line, function);
+            *last() = session.is_ok().then(|| place.clone());
+            Ok(RemoteSession { session: session?, place, proof: self.proof(function) })
+        })
     }
 
     /// The name of the function or chain that is `wanted`, or else of the only one.
     pub fn entry<'a>(&'a self, wanted: Option<&'a str>) -> Result<&'a str, Error> {
-        let policy = self.deployment.policy();
+        let policy = self.deployment().policy();
         let functions = policy.functions.iter().filter(|it| it.callable).map(|it| &*it.name);
         let names: Vec<_> = policy.chains.iter().map(|it| &*it.name).chain(functions).collect();
         match (wanted, &names[..]) {
@@ -119,58 +133,50 @@ impl Remote {
     }
 
     fn proof(&self, entry: &str) -> Proof {
-        let deployment = self.deployment.as_bytes().into();
+        let deployment = self.deployment().as_bytes().into();
         Proof { deployment, entry: entry.into(), legs: Vec::new() }
     }
 
-    fn with_timeout(&self, caller: &Caller, timeout: Option<Duration>) -> Caller {
-        let limit = self.deployment.policy().limits.timeout_ms;
-        let timeout = timeout.or(limit.map(|limit| Duration::from_millis(limit.into())));
-        caller.clone().with_timeout(timeout.unwrap_or(Caller::DEFAULT_TIMEOUT))
+    fn timeout(&self, wanted: Option<Duration>) -> Duration {
+        let limit = self.deployment().policy().limits.timeout_ms;
+        let limit = limit.map(|limit| Duration::from_millis(limit.into()));
+        wanted.or(limit).unwrap_or(Caller::DEFAULT_TIMEOUT)
     }
 
-    /// Only for what may be done twice: a handshake, or a call that the host could replay anyway.
     fn on_any_node<T>(
         &self,
-        work: impl Fn(&Attested) -> Result<T, Error>,
-    ) -> Result<(Arc<Attested>, T), Error> {
-        let attempt = |monitor: Arc<Attested>| work(&monitor).map(|done| (monitor, done));
-        first_success(self.nodes.iter().enumerate(), |(index, (node, known))| {
-            let known = known.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            match known.map(attempt) {
-                None | Some(Err(Error::Transport(TransportError::Replaced))) => {
-                    attempt(self.adopt(index, node.find(self.deployment.hash())?.0)?)
-                }
-                Some(result) => result,
-            }
-        })
+        timeout: Duration,
+        work: impl Fn(&Node, &Mutex<Option<Arc<Place>>>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let round = || first_success(self.nodes.iter(), |(node, last)| work(node, last));
+        persist(self.is_fleet, timeout, round)
     }
 
-    fn adopt(&self, index: usize, claim: Claim) -> Result<Arc<Attested>, Error> {
-        let (Self { deployment, trust, .. }, (node, known)) = (self, &self.nodes[index]);
-        let monitor = trust.root.attest(&claim, deployment, &trust.demands)?;
-        let line = Line::new(node, deployment.hash(), &claim);
-        let new =
-            Arc::new(Attested { claim, caller: Caller::new(deployment.clone(), monitor), line });
-        *known.lock().unwrap_or_else(PoisonError::into_inner) = Some(new.clone());
-        Ok(new)
+    /// Any monitor with the deployment's key could open the call, so it is enough to attest the
+    /// one that answers, before its reply is believed.
+    fn call(
+        &self,
+        node: &Node,
+        entry: &str,
+        input: Payload,
+        timeout: Duration,
+    ) -> Result<(Arc<Attested>, Reply), Error> {
+        let start = Instant::now();
+        let (sealed, pending) = caller::seal(self.deployment(), entry, input)?;
+        let sent = Instant::now();
+        let (answer, claim) = node.call(self.deployment().hash(), &sealed, timeout)?;
+        drop(sealed);
+        let monitor = self.monitors.attest(claim)?;
+        let open = || Ok(pending.open(answer, monitor.caller.monitor())?);
+        caller::timed(start, sent, open).map(|reply| (monitor, reply))
     }
-}
 
-/// Goes on to the next node only if one gave no answer: a failed check is never passed over.
-pub(super) fn first_success<Node, T>(
-    nodes: impl Iterator<Item = Node>,
-    mut attempt: impl FnMut(Node) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let mut failure = None;
-    for node in nodes {
-        failure = match (attempt(node), failure) {
-            (Err(Error::Transport(_)), Some(busy @ TransportError::Busy(_))) => Some(busy),
-            (Err(Error::Transport(error)), _) => Some(error),
-            (result, _) => return result,
-        };
+    fn place(&self, node: &Node) -> Result<Arc<Place>, Error> {
+        let (endpoint, hash) = (node.direct()?, self.deployment().hash());
+        let (standing, cookies) = node.find(hash)?;
+        let monitor = self.monitors.attest(standing.claim()?)?;
+        Ok(Place { line: Line::new(endpoint, hash, &monitor.claim, cookies), monitor }.into())
     }
-    Err(failure.map_or_else(|| Error::input("no node was named"), Error::from))
 }
 
 impl Outcome {
@@ -185,16 +191,16 @@ impl RemoteSession {
     /// As [`Session::call`].
     pub fn call(&mut self, input: Payload) -> Result<Outcome, Error> {
         let reply = self.reply_to(input)?;
-        Ok(Outcome::new(self.proof.clone(), &self.monitor, reply))
+        Ok(Outcome::new(self.proof.clone(), &self.place.monitor, reply))
     }
 
     /// The same, with nothing for a third party.
     pub(super) fn reply_to(&mut self, input: Payload) -> Result<Reply, Error> {
-        self.session.call(&mut &self.monitor.line, input)
+        self.session.call(&mut &self.place.line, input)
     }
 
     /// As [`Session::close`].
     pub fn close(self) -> Result<(), Error> {
-        self.session.close(&mut &self.monitor.line)
+        self.session.close(&mut &self.place.line)
     }
 }

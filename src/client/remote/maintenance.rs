@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 
 use hushfire_protocol::maintenance::PROCEDURES;
-use hushfire_protocol::trust::grant::DEPLOYMENTS_PATH;
 use hushfire_protocol::trust::{BrokerId, Deployment};
 use serde::Deserialize;
-use ureq::http::Method;
 
-use super::Node;
+use super::Broker;
 use crate::{Demands, Error, Provider};
 
 /// The `maintenance` of a manifest.
@@ -44,9 +42,6 @@ impl MaintenanceSpec {
 
     /// Makes `provider`'s deployment the current one at the broker, if there is any.
     pub fn register(&self, provider: &Provider) -> Result<(), Error> {
-        if let (Some(url), Some(sealed)) = (&self.broker, provider.seal_for_broker()?) {
-            Node::new(url)?.ask(Method::POST, DEPLOYMENTS_PATH, sealed)?;
-        }
-        Ok(())
+        self.broker.iter().try_for_each(|url| Broker::new(url)?.register(provider))
     }
 }

@@ -11,8 +11,8 @@ use ureq::http::Method;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Node;
-use super::invoke::first_success;
 use super::node::delete_on_each;
+use super::retry::first_success;
 use crate::files::{FileError, at, walk};
 use crate::{Error, rng};
 

@@ -11,8 +11,8 @@ use super::envelope::{self, Decrypt, Envelope, OneTimeKey, PrivateKey, Receiver}
 use super::keys::{Secret, random};
 use super::wire::{self, Format};
 use super::{
-    FunctionKey, MAX_DEPLOYMENT_SIZE, ProgressKey, Realm, Result, SignedDeployment, Target,
-    TrustError,
+    FunctionKey, MAX_DEPLOYMENT_SIZE, Monitor, ProgressKey, Realm, Result, SignedDeployment,
+    Target, TrustError,
 };
 
 /// A key that the AMD-SP gives only to this release, on this chip, with this firmware or later.
@@ -116,6 +116,11 @@ impl Held {
     /// All of it, for a monitor that may have it.
     pub fn parcel(&self) -> Parcel {
         Parcel { deployment: self.signed.as_bytes().into(), key: self.key.clone() }
+    }
+
+    /// The message that gives it to a `monitor` that was attested against it.
+    pub fn seal_for(&self, monitor: &Monitor, rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
+        self.signed.seal(&self.key, monitor, rng)
     }
 
     /// What opens a message with header `H` that is sealed to the function key.

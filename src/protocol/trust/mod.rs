@@ -13,6 +13,7 @@
 //!
 //! [`broker`] has those between a Linux guest and a key server. Maintenance has a [`grant`] from
 //! that server, a [`Snapshot`], a migration's [`Meeting`] and [`Frozen`] sessions, and the [`log`].
+//! The nodes of a [`fleet`] get their deployments from it too.
 //!
 //! Large messages are encrypted and decrypted in place. Nothing here checks an SNP report: that is
 //! the step between [`Evidence`] and [`Monitor`].
@@ -25,6 +26,7 @@ mod deployment;
 mod envelope;
 mod error;
 mod evidence;
+pub mod fleet;
 mod frames;
 mod frozen;
 mod function;

@@ -39,6 +39,22 @@ pub struct Claim {
     pub evidence: Evidence,
 }
 
+impl Format for Claim {
+    const LABEL: &'static str = "claim about a monitor";
+}
+
+impl Claim {
+    /// Reads one, and believes none of it.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        wire::decode(bytes)
+    }
+
+    /// The bytes that [`Claim::parse`] reads.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        wire::encode(self)
+    }
+}
+
 impl Format for Proof {
     const LABEL: &'static str = "receipt file";
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::workspace::Workspace;
-use super::{kernel, sdk, setup, step};
+use super::{cluster, kernel, sdk, setup, step};
 
 const BOOT_LINUX: [&str; 3] = ["virtio", "linux-boot", "firmware"];
 
@@ -15,7 +15,12 @@ pub fn rows(workspace: &Workspace, names: &[String], json: bool) -> Result<()> {
     setup::require("openssl", &["version"], "openssl")?;
     setup::require("node", &["--version"], "nodejs")?;
     setup::redis()?;
-    if names.is_empty() || names.iter().any(|name| BOOT_LINUX.contains(&name.as_str())) {
+    let has_any =
+        |of: &[&str]| names.is_empty() || names.iter().any(|name| of.contains(&name.as_str()));
+    if has_any(&["join"]) {
+        cluster::unpack_servers(workspace)?;
+    }
+    if has_any(&BOOT_LINUX) {
         setup::ip()?;
         setup::require_file("/usr/share/ovmf/OVMF.fd", "ovmf")?;
         set_up_linux(workspace)?;

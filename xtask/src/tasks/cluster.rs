@@ -17,10 +17,8 @@ const NOMAD_VERSION: &str = "1.11.3";
 /// Returns the directory with Nomad, HAProxy and a registry, or `None` for want of micromamba.
 pub fn set_up(workspace: &Workspace) -> Result<Option<PathBuf>> {
     let Some(programs) = setup::conda("nomad", NOMAD_VERSION)? else { return Ok(None) };
-    setup::python()?;
     setup::ip()?;
-    let tools = hushfire_host::cache_directory().ok_or(NoCache)?.join("cluster");
-    step::execute(python(workspace, false, "cluster.tools").arg(&tools))?;
+    let tools = unpack_servers(workspace)?;
     // The link may be to another version, and a cluster that is running needs it at all times.
     let (nomad, link) = (programs.join("nomad"), tools.join("nomad"));
     if fs::read_link(&link).ok().as_ref() != Some(&nomad) {
@@ -28,6 +26,13 @@ pub fn set_up(workspace: &Workspace) -> Result<Option<PathBuf>> {
         symlink(nomad, link)?;
     }
     Ok(Some(tools))
+}
+
+/// Returns the directory with Debian's HAProxy and registry.
+pub fn unpack_servers(workspace: &Workspace) -> Result<PathBuf> {
+    setup::python()?;
+    let tools = hushfire_host::cache_directory().ok_or(NoCache)?.join("cluster");
+    step::execute(python(workspace, false, "cluster.tools").arg(&tools)).map(|()| tools)
 }
 
 /// Returns only an error: the cluster takes this process's place, so that Ctrl-C waits for it.

@@ -1,0 +1,161 @@
+//! One repository of an OCI registry (OCI Distribution Specification 1.1). It is not trusted: all
+//! that is read from it is asked for by digest, and checked.
+
+mod artifact;
+mod blob;
+mod login;
+
+use std::fmt::{self, Display};
+use std::io::{self, Read};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use hushfire_protocol::Digest;
+use ureq::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use ureq::http::request::Builder;
+use ureq::http::{Request, Response, StatusCode, Uri};
+use ureq::{Agent, AsSendBody, Body};
+
+pub use self::artifact::{Artifact, Descriptor};
+use self::blob::Checked;
+pub use self::login::Logins;
+use crate::{Error, web};
+
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long it may be silent. It may have to move a large upload before it answers.
+const SILENCE: Duration = Duration::from_secs(120);
+const MAX_COMPLAINT: u64 = 1024;
+
+/// The way to a repository.
+pub struct Registry {
+    /// The scheme and the host.
+    origin: String,
+    repository: String,
+    agent: Agent,
+    /// The user's name and password, as a header's value.
+    login: Option<String>,
+    /// What answered its last challenge.
+    authorization: Mutex<Option<String>>,
+}
+
+impl Registry {
+    /// The repository at `url`, which is HTTPS unless it says otherwise.
+    pub fn new(url: &str, logins: &Logins) -> Result<Self, Error> {
+        let whole = if url.contains("://") { url.into() } else { format!("https://{url}") };
+        let uri = whole.parse().ok().filter(|it: &Uri| it.query().is_none());
+        let parts = uri.as_ref().and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
+        let wrong = || Error::input("a registry is named like registry.example.org/team/functions");
+        let Some((uri, scheme @ ("http" | "https"), host)) = parts else { return Err(wrong()) };
+        let repository = uri.path().trim_matches('/');
+        let is_allowed = |it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-' | b'/');
+        if repository.is_empty() || !repository.bytes().all(is_allowed) {
+            return Err(wrong());
+        } else if host.as_str().contains('@') {
+            return Err(Error::input("a registry's password goes in a file, and not in its URL"));
+        }
+        let (origin, login) = (format!("{scheme}://{host}"), logins.of(host.as_str()));
+        if login.is_some() && web::is_exposed(uri) {
+            return Err(Error::input(format!("the password would reach {origin} in the clear")));
+        }
+        let config = web::config(&origin).map_err(Error::input)?.http_status_as_error(false);
+        let config = config.timeout_connect(Some(CONNECT_TIMEOUT));
+        let config = config.timeout_per_read(Some(SILENCE)).timeout_per_write(Some(SILENCE));
+        let (agent, authorization) = (config.build().into(), Mutex::default());
+        Ok(Self { origin, repository: repository.into(), agent, login, authorization })
+    }
+
+    /// The contents of a blob. The read that would complete them fails if they are not its.
+    pub fn blob(&self, blob: &Descriptor) -> io::Result<impl Read + use<>> {
+        let url = self.url("blobs", &blob.digest);
+        let answer = self.send(|| Ok((Request::get(&url), ())))?;
+        Ok(Checked::new(self.accepted(answer)?.into_body().into_reader(), blob, url))
+    }
+
+    /// Uploads what `open` gives, unless the repository has it.
+    fn push<B: AsSendBody>(
+        &self,
+        blob: &Descriptor,
+        open: impl Fn() -> io::Result<B>,
+    ) -> io::Result<()> {
+        let url = self.url("blobs", &blob.digest);
+        if self.send(|| Ok((Request::head(&url), ())))?.status().is_success() {
+            return Ok(());
+        }
+        let uploads = format!("{}/v2/{}/blobs/uploads/", self.origin, self.repository);
+        let begun = self.accepted(self.send(|| Ok((Request::post(&uploads), &[][..])))?)?;
+        let place = begun.headers().get(LOCATION).and_then(|it| it.to_str().ok());
+        let place = place.ok_or_else(|| self.failure("it names no place for an upload"))?;
+        let origin = if place.starts_with('/') { &self.origin } else { "" };
+        let separator = if place.contains('?') { '&' } else { '?' };
+        let url = format!("{origin}{place}{separator}digest={}", blob::name(&blob.digest));
+        let request = || Request::put(&url).header(CONTENT_TYPE, "application/octet-stream");
+        self.accepted(self.send(|| Ok((request(), open()?)))?).map(drop)
+    }
+
+    fn manifest(&self, digest: &Digest, limit: u64) -> io::Result<Vec<u8>> {
+        let url = self.url("manifests", digest);
+        let answer = self.send(|| Ok((Request::get(&url).header(ACCEPT, MANIFEST), ())))?;
+        let json = self.accepted(answer)?.body_mut().with_config().limit(limit).read_to_vec();
+        let json = json.map_err(|error| self.failure(error))?;
+        (blob::digest_of(&json) == *digest).then_some(json).ok_or_else(|| blob::altered(&url))
+    }
+
+    fn push_manifest(&self, tag: &str, json: &[u8]) -> io::Result<()> {
+        let url = format!("{}/v2/{}/manifests/{tag}", self.origin, self.repository);
+        let request = || Ok((Request::put(&url).header(CONTENT_TYPE, MANIFEST), json));
+        self.accepted(self.send(request)?).map(drop)
+    }
+
+    fn url(&self, kind: &str, digest: &Digest) -> String {
+        format!("{}/v2/{}/{kind}/{}", self.origin, self.repository, blob::name(digest))
+    }
+
+    /// Sends a request, and once more if it is challenged.
+    fn send<B: AsSendBody>(
+        &self,
+        request: impl Fn() -> io::Result<(Builder, B)>,
+    ) -> io::Result<Response<Body>> {
+        let remembered = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
+        let attempt = || {
+            let (mut head, body) = request()?;
+            // An upload may be sent to another host, which is not to have the credential.
+            let url = head.uri_ref().map(Uri::to_string).unwrap_or_default();
+            let is_ours = url.strip_prefix(&self.origin).is_some_and(|it| it.starts_with('/'));
+            if let Some(value) = remembered().as_ref().filter(|_| is_ours) {
+                head = head.header(AUTHORIZATION, value);
+            }
+            let request = head.body(body).map_err(|error| self.failure(error))?;
+            self.agent.run(request).map_err(|error| self.failure(error))
+        };
+        let answer = attempt()?;
+        let challenge = answer.headers().get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
+        let Some(challenge) = challenge.filter(|_| answer.status() == StatusCode::UNAUTHORIZED)
+        else {
+            return Ok(answer);
+        };
+        let value = login::respond(&self.agent, challenge, self.login.as_deref());
+        *remembered() = Some(value.map_err(|why| self.failure(why))?);
+        attempt()
+    }
+
+    fn accepted(&self, answer: Response<Body>) -> io::Result<Response<Body>> {
+        let (status, mut said) = (answer.status(), Vec::new());
+        if status.is_success() {
+            return Ok(answer);
+        }
+        // The status says enough without it.
+        let _ = answer.into_body().into_reader().take(MAX_COMPLAINT).read_to_end(&mut said);
+        Err(self.failure(format_args!("{status}: {:?}", String::from_utf8_lossy(&said).trim())))
+    }
+
+    fn failure(&self, why: impl Display) -> io::Error {
+        io::Error::other(format!("{self}: {why}"))
+    }
+}
+
+impl Display for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the registry {}/{}", self.origin, self.repository)
+    }
+}

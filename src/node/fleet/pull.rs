@@ -1,0 +1,85 @@
+//! Gets one deployment: its key from the broker, then its functions and zygotes from a registry.
+
+use std::io::Read;
+
+use hushfire_client::SignedDeployment;
+use hushfire_client::registry::{Descriptor, Registry};
+use hushfire_protocol::Digest;
+use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
+use hushfire_protocol::trust::fleet::Entry;
+
+use super::{Source, Sources};
+use crate::deployments::Deployments;
+use crate::{Context, Error};
+
+pub struct Fault(pub Source, pub String);
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self(Source::Node, error.to_string())
+    }
+}
+
+pub fn pull(
+    deployments: &Deployments,
+    sources: &Sources,
+    provider: Digest,
+    entry: &Entry,
+) -> Result<(), Fault> {
+    let (keeper, vm) = deployments.enrol(&provider, entry.shared)?;
+    let hash = entry.revision.hash;
+    let ask = || {
+        let (broker, claim) = (&sources.brokers[&provider], vm.vmm.claim.clone());
+        let sealed = broker.key(&sources.operator, (provider, hash), claim);
+        let sealed = sealed.map_err(|why| why.to_string())?;
+        let deployment = SignedDeployment::within(&sealed).ok().filter(|it| *it.hash() == hash);
+        Ok((deployment.ok_or("the broker's answer is for another deployment")?, sealed))
+    };
+    let (deployment, sealed) = ask().map_err(|why: String| {
+        deployments.retire_if_empty(keeper.home);
+        Fault(Source::Broker, why)
+    })?;
+    let deployment = keeper.expect(deployment);
+
+    let mut faults = Vec::new();
+    for registry in &sources.registries {
+        match download(&deployments.context, registry, &entry.artifact, &deployment) {
+            Ok(()) => return Ok(deployments.deploy_stored(&hash, &sealed)?),
+            Err(Fault(Source::Registry, why)) => faults.push(why),
+            Err(ours) => return Err(ours),
+        }
+    }
+    Err(Fault(Source::Registry, faults.join("; ")))
+}
+
+/// Into the state directory, which takes no blob before all of it has been checked.
+fn download(
+    context: &Context,
+    registry: &Registry,
+    artifact: &Digest,
+    deployment: &SignedDeployment,
+) -> Result<(), Fault> {
+    let (state, policy) = (&context.state, deployment.policy());
+    let theirs = |why: &dyn ToString| Fault(Source::Registry, why.to_string());
+    let open = |blob: &Descriptor| registry.blob(blob).map_err(|why| theirs(&why));
+    let artifact = registry.artifact(artifact, policy).map_err(|why| theirs(&why))?;
+    for (index, blob) in artifact.functions.iter().enumerate() {
+        if blob.size > MAX_MESSAGE_SIZE as u64 {
+            return Err(theirs(&"a function is larger than a monitor takes"));
+        }
+        let mut sealed = Vec::new();
+        open(blob)?.read_to_end(&mut sealed).map_err(|why| theirs(&why))?;
+        state.add_function(deployment.hash(), index, &sealed).map_err(Error::from)?;
+        context.metrics.pulled_bytes.inc_by(blob.size);
+    }
+    for (digest, blob) in policy.zygotes.iter().zip(&artifact.zygotes) {
+        if !state.zygote(digest).exists() {
+            state.add_zygote(digest, &mut open(blob)?).map_err(|error| match error {
+                Error::Invalid(why) => theirs(&format!("{registry}: {why}")),
+                ours => ours.into(),
+            })?;
+            context.metrics.pulled_bytes.inc_by(blob.size);
+        }
+    }
+    Ok(())
+}
