@@ -12,6 +12,10 @@ defaults
     # A call may wait for one minute, and run for 15.
     timeout client 17m
     timeout server 17m
+    # Clients show these to people.
+    http-error status 502 content-type text/plain string "the node failed during the request"
+    http-error status 503 content-type text/plain string "the balancer could not reach a node"
+    http-error status 504 content-type text/plain string "the node did not answer"
 
 frontend calls
     bind {{ env "NOMAD_ADDR_http" }}
@@ -25,7 +29,8 @@ frontend status
     stats uri /
 
 backend nodes
-    balance leastconn
+    # A dead node has the fewest connections, so leastconn would send it every retry.
+    balance roundrobin
     # A session lives in one monitor.
     cookie hushfire-node insert indirect nocache
     # Only the client knows what is safe to send again.
@@ -34,13 +39,15 @@ backend nodes
     option httpchk
     http-check send meth GET uri /readyz ver HTTP/1.1 hdr Host node
     timeout check 3s
+    default-server check inter 1s fastinter 250ms downinter 250ms fall 2 rise 1
+    default-server observe layer4 error-limit 1 on-error mark-down
 
-    # These end the calls to a host that has gone silent. `on-marked-down shutdown-sessions` would
-    # also end those that a draining node is finishing, since that is not ready either.
+    # With tcp-ut, which HAProxy 2.6 ignores in a default-server, these end the calls to a host that
+    # has gone silent. `on-marked-down shutdown-sessions` would also end those that a draining node
+    # is finishing, since that is not ready either.
     option srvtcpka
     srvtcpka-idle 1s
     srvtcpka-intvl 1s
-    default-server tcp-ut 3s check inter 1s fastinter 250ms downinter 250ms fall 2 rise 1
 {{ range nomadService "hushfire" }}
-    server {{ .AllocID }} {{ .Address }}:{{ .Port }} cookie {{ .AllocID }}
+    server {{ .AllocID }} {{ .Address }}:{{ .Port }} cookie {{ .AllocID }} tcp-ut 3s
 {{- end }}

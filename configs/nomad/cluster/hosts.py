@@ -101,18 +101,18 @@ class Host:
             ip(f"address add {self.address}/24 dev eth0")
         # Otherwise ARP would soon tell the hub that a host is cut off.
         ip(f"neighbour add {self.address} lladdr {ethernet} dev {BRIDGE} nud permanent")
-        self.connect()
+        ip(f"link set {self._port} master {BRIDGE} up")
 
     def enter(self) -> list[str]:
         """What to put before a command, for it to run on this host."""
         return ["nsenter", f"--net={path_of(self._network)}"]
 
-    def connect(self) -> None:
-        ip(f"link set {self._port} master {BRIDGE} up")
+    def reconnect(self) -> None:
+        run("bridge", "link", "set", "dev", self._port, "state", "forwarding")
 
     def cut_off(self) -> None:
         """Drops its packets both ways, and tells nobody."""
-        ip(f"link set {self._port} nomaster")
+        run("bridge", "link", "set", "dev", self._port, "state", "disabled")
 
     def close(self) -> None:
         os.close(self._network)
