@@ -144,10 +144,12 @@ impl Broker {
     /// Takes an [`Amendment`].
     pub fn amend(&self, amendment: &[u8]) -> Result<Release, Refusal> {
         let Settings { key, deployments, .. } = &self.settings;
-        let lineup = deployments.amend(key, &Amendment::parse(amendment)?)?;
+        let amendment = Amendment::parse(amendment)?;
+        let sealed = amendment.confirm(key, &mut rng())?;
+        let lineup = deployments.amend(key, &amendment)?;
         let (provider, count) = (hex::encode(lineup.provider), lineup.entries.len());
         let summary = format!("took a lineup of {count} from the provider {provider}");
-        Ok(Release { sealed: Vec::new(), summary })
+        Ok(Release { sealed, summary })
     }
 
     /// Answers a [`KeyRequest`].

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use hushfire_host::durable;
 use hushfire_protocol::Digest;
+use hushfire_protocol::maintenance::{MIGRATION, SNAPSHOT};
 use hushfire_protocol::trust::Held;
 use hushfire_protocol::trust::broker::BrokerKey;
 use hushfire_protocol::trust::fleet::{Amendment, Lineup};
@@ -26,18 +27,17 @@ impl Deployments {
 
     /// Replaces a lineup, if the amendment is of that very one.
     pub(crate) fn amend(&self, key: &BrokerKey, amendment: &Amendment) -> Result<Lineup, Refusal> {
-        let Amendment { provider, lineup: signed, addition } = amendment;
+        let Amendment { provider, lineup: signed, addition, .. } = amendment;
         let (directory, new) = (self.fleet_directory(provider)?, Lineup::parse(signed, provider)?);
         if new.broker != key.id() {
             return Err(Refusal::OtherBroker);
         }
+        let added = addition.map(|sealed| self.take_in(key, sealed)).transpose()?;
         let _replacing = self.replacing();
         let old = self.lineup(provider)?.map(|it| Lineup::parse(&it, provider)).transpose()?;
         if new.replaces != old.as_ref().map(|it| it.serial) || new.replaces >= Some(new.serial) {
             return Err(Refusal::Overtaken);
         }
-        let open = |sealed: &[u8]| key.open_deployment(&mut sealed.to_vec());
-        let added = addition.map(open).transpose()?.map(|held| *held.signed.hash());
         // The signature does not cover the addition, which could have been swapped or left out.
         let was_listed = |hash| old.as_ref().is_some_and(|old| old.entry(hash).is_some());
         let mut hashes = new.entries.iter().map(|it| &it.revision.hash);
@@ -52,6 +52,17 @@ impl Deployments {
         durable::replace(&directory.join(LINEUP), signed)?;
         remove_unlisted(&directory, &new)?;
         Ok(new)
+    }
+
+    /// Gives its hash. It becomes the current one of its name if it asks for grants, or ends them.
+    fn take_in(&self, key: &BrokerKey, sealed: &[u8]) -> Result<Digest, Refusal> {
+        let signed = key.open_deployment(&mut sealed.to_vec())?.signed;
+        let needs_grants = [SNAPSHOT, MIGRATION].iter().any(|it| signed.policy().allows(it));
+        let is_first = matches!(self.current(key, &signed), Err(Refusal::UnknownDeployment(_)));
+        if needs_grants || !is_first {
+            self.register(key, sealed)?;
+        }
+        Ok(*signed.hash())
     }
 
     /// A deployment in the provider's lineup, with its key.

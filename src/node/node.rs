@@ -80,7 +80,7 @@ impl Node {
         let is_down =
             |it: &Arc<Keeper>| it.running().is_none() && !lock(&it.deployments).is_empty();
         let why = if self.fleet.as_ref().is_some_and(|fleet| !fleet.has_caught_up()) {
-            "the node has not yet held all that it follows"
+            "the node has not yet held all of a provider's lineup"
         } else if self.deployments.keepers().iter().any(is_down) {
             "a provider's VM is not up"
         } else {

@@ -31,14 +31,17 @@ struct Granted {
 }
 
 impl Logins {
-    /// The header's value for `host`, which an entry may name as a URL.
-    pub(super) fn of(&self, host: &str) -> Option<String> {
-        let is_for_host = |name: &str| {
-            let name = name.split_once("://").map_or(name, |it| it.1);
-            name.split('/').next().is_some_and(|it| it.eq_ignore_ascii_case(host))
-        };
-        let mut logins = self.auths.iter().filter(|(name, _)| is_for_host(name));
-        logins.find_map(|(_, login)| Some(format!("Basic {}", login.auth.as_ref()?)))
+    /// The header's value for `HOST/REPOSITORY`. An entry names a host, or a path on one, and the
+    /// longest wins. One that is a URL stands for its whole host.
+    pub(super) fn of(&self, repository: &str) -> Option<String> {
+        let repository = format!("{}/", repository.to_ascii_lowercase());
+        let logins = self.auths.iter().filter_map(|(name, login)| {
+            let host = name.split_once("://").and_then(|url| url.1.split('/').next());
+            let scope = format!("{}/", host.unwrap_or(name).trim_end_matches('/'));
+            let applies = repository.starts_with(&scope.to_ascii_lowercase());
+            Some((scope.len(), login.auth.as_ref().filter(|_| applies)?))
+        });
+        logins.max().map(|(_, auth)| format!("Basic {auth}"))
     }
 }
 
@@ -71,4 +74,20 @@ pub fn respond(agent: &Agent, challenge: &str, login: Option<&str>) -> Result<St
     let Granted { token, access_token } =
         serde_json::from_reader(json).map_err(|it| failed(&it))?;
     Ok(format!("Bearer {}", token.or(access_token).ok_or_else(|| failed(&"it has none"))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_nearest_entry_gives_the_password() {
+        let auths =
+            json!({"https://R.org/v1/": {"auth": "1"}, "r.org/a": {"auth": "2"}, "s.org": {}});
+        let logins: Logins = serde_json::from_value(json!({ "auths": auths })).unwrap();
+        let found = ["r.org/a/f", "r.org/ab", "r.org.evil/a", "s.org/a"].map(|it| logins.of(it));
+        assert_eq!(found, [Some("Basic 2".into()), Some("Basic 1".into()), None, None]);
+    }
 }

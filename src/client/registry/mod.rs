@@ -14,7 +14,7 @@ use hushfire_protocol::Digest;
 use ureq::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
 use ureq::http::request::Builder;
 use ureq::http::{Request, Response, StatusCode, Uri};
-use ureq::{Agent, AsSendBody, Body};
+use ureq::{Agent, AsSendBody, Body, ResponseExt};
 
 pub use self::artifact::{Artifact, Descriptor};
 use self::blob::Checked;
@@ -25,6 +25,8 @@ const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it may be silent. It may have to move a large upload before it answers.
 const SILENCE: Duration = Duration::from_secs(120);
+/// In bytes a second. One that trickles would hold up the withdrawals that come after it.
+const SLOWEST: u64 = 1 << 20;
 const MAX_COMPLAINT: u64 = 1024;
 
 /// The way to a repository.
@@ -54,12 +56,14 @@ impl Registry {
         } else if host.as_str().contains('@') {
             return Err(Error::input("a registry's password goes in a file, and not in its URL"));
         }
-        let (origin, login) = (format!("{scheme}://{host}"), logins.of(host.as_str()));
+        let (origin, login) =
+            (format!("{scheme}://{host}"), logins.of(&format!("{host}/{repository}")));
         if login.is_some() && web::is_exposed(uri) {
             return Err(Error::input(format!("the password would reach {origin} in the clear")));
         }
         let config = web::config(&origin).map_err(Error::input)?.http_status_as_error(false);
         let config = config.timeout_connect(Some(CONNECT_TIMEOUT));
+        let config = config.timeout_recv_response(Some(SILENCE)).timeout_recv_body(Some(SILENCE));
         let config = config.timeout_per_read(Some(SILENCE)).timeout_per_write(Some(SILENCE));
         let (agent, authorization) = (config.build().into(), Mutex::default());
         Ok(Self { origin, repository: repository.into(), agent, login, authorization })
@@ -68,7 +72,7 @@ impl Registry {
     /// The contents of a blob. The read that would complete them fails if they are not its.
     pub fn blob(&self, blob: &Descriptor) -> io::Result<impl Read + use<>> {
         let url = self.url("blobs", &blob.digest);
-        let answer = self.send(|| Ok((Request::get(&url), ())))?;
+        let answer = self.send(blob.size, || Ok((Request::get(&url), ())))?;
         Ok(Checked::new(self.accepted(answer)?.into_body().into_reader(), blob, url))
     }
 
@@ -79,23 +83,23 @@ impl Registry {
         open: impl Fn() -> io::Result<B>,
     ) -> io::Result<()> {
         let url = self.url("blobs", &blob.digest);
-        if self.send(|| Ok((Request::head(&url), ())))?.status().is_success() {
+        if self.send(0, || Ok((Request::head(&url), ())))?.status().is_success() {
             return Ok(());
         }
         let uploads = format!("{}/v2/{}/blobs/uploads/", self.origin, self.repository);
-        let begun = self.accepted(self.send(|| Ok((Request::post(&uploads), &[][..])))?)?;
+        let begun = self.accepted(self.send(0, || Ok((Request::post(&uploads), &[][..])))?)?;
         let place = begun.headers().get(LOCATION).and_then(|it| it.to_str().ok());
         let place = place.ok_or_else(|| self.failure("it names no place for an upload"))?;
         let origin = if place.starts_with('/') { &self.origin } else { "" };
         let separator = if place.contains('?') { '&' } else { '?' };
         let url = format!("{origin}{place}{separator}digest={}", blob::name(&blob.digest));
         let request = || Request::put(&url).header(CONTENT_TYPE, "application/octet-stream");
-        self.accepted(self.send(|| Ok((request(), open()?)))?).map(drop)
+        self.accepted(self.send(0, || Ok((request(), open()?)))?).map(drop)
     }
 
     fn manifest(&self, digest: &Digest, limit: u64) -> io::Result<Vec<u8>> {
         let url = self.url("manifests", digest);
-        let answer = self.send(|| Ok((Request::get(&url).header(ACCEPT, MANIFEST), ())))?;
+        let answer = self.send(0, || Ok((Request::get(&url).header(ACCEPT, MANIFEST), ())))?;
         let json = self.accepted(answer)?.body_mut().with_config().limit(limit).read_to_vec();
         let json = json.map_err(|error| self.failure(error))?;
         (blob::digest_of(&json) == *digest).then_some(json).ok_or_else(|| blob::altered(&url))
@@ -104,39 +108,46 @@ impl Registry {
     fn push_manifest(&self, tag: &str, json: &[u8]) -> io::Result<()> {
         let url = format!("{}/v2/{}/manifests/{tag}", self.origin, self.repository);
         let request = || Ok((Request::put(&url).header(CONTENT_TYPE, MANIFEST), json));
-        self.accepted(self.send(request)?).map(drop)
+        self.accepted(self.send(0, request)?).map(drop)
     }
 
     fn url(&self, kind: &str, digest: &Digest) -> String {
         format!("{}/v2/{}/{kind}/{}", self.origin, self.repository, blob::name(digest))
     }
 
-    /// Sends a request, and once more if it is challenged.
+    /// Sends a request whose answer has about `size` bytes, and once more if it is challenged.
     fn send<B: AsSendBody>(
         &self,
+        size: u64,
         request: impl Fn() -> io::Result<(Builder, B)>,
     ) -> io::Result<Response<Body>> {
         let remembered = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
         let attempt = || {
             let (mut head, body) = request()?;
             // An upload may be sent to another host, which is not to have the credential.
-            let url = head.uri_ref().map(Uri::to_string).unwrap_or_default();
-            let is_ours = url.strip_prefix(&self.origin).is_some_and(|it| it.starts_with('/'));
+            let is_ours = head.uri_ref().is_some_and(|uri| self.is_at(uri));
             if let Some(value) = remembered().as_ref().filter(|_| is_ours) {
                 head = head.header(AUTHORIZATION, value);
             }
             let request = head.body(body).map_err(|error| self.failure(error))?;
+            let limit = Some(SILENCE + Duration::from_secs(size / SLOWEST));
+            let request = self.agent.configure_request(request).timeout_recv_body(limit).build();
             self.agent.run(request).map_err(|error| self.failure(error))
         };
         let answer = attempt()?;
         let challenge = answer.headers().get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
-        let Some(challenge) = challenge.filter(|_| answer.status() == StatusCode::UNAUTHORIZED)
-        else {
+        // Another host could name itself as the service that takes the password.
+        let is_ours = answer.status() == StatusCode::UNAUTHORIZED && self.is_at(answer.get_uri());
+        let Some(challenge) = challenge.filter(|_| is_ours) else {
             return Ok(answer);
         };
         let value = login::respond(&self.agent, challenge, self.login.as_deref());
         *remembered() = Some(value.map_err(|why| self.failure(why))?);
         attempt()
+    }
+
+    fn is_at(&self, uri: &Uri) -> bool {
+        uri.to_string().strip_prefix(&self.origin).is_some_and(|it| it.starts_with('/'))
     }
 
     fn accepted(&self, answer: Response<Body>) -> io::Result<Response<Body>> {

@@ -5,11 +5,10 @@ use std::time::Duration;
 use hushfire_host::post;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::fleet::{KEYS_PATH, KeyRequest, LINEUPS_PATH, Lineup};
-use hushfire_protocol::trust::grant::DEPLOYMENTS_PATH;
 use ureq::http::Method;
 
 use super::endpoint::Endpoint;
-use crate::{Claim, Error, Provider, ProviderKey, TransportError};
+use crate::{Claim, Error, ProviderKey, TransportError};
 
 const LINEUP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,12 +38,6 @@ impl Broker {
     ) -> Result<Vec<u8>, TransportError> {
         let request = KeyRequest { operator: operator.public(), provider, deployment, monitor };
         self.post(KEYS_PATH, &request.sign(operator))
-    }
-
-    /// Makes `provider`'s deployment the current one of its name, if it names a broker.
-    pub(super) fn register(&self, provider: &Provider) -> Result<(), Error> {
-        provider.seal_for_broker()?.map(|it| self.post(DEPLOYMENTS_PATH, &it)).transpose()?;
-        Ok(())
     }
 
     pub(super) fn post(&self, path: &str, body: &[u8]) -> Result<Vec<u8>, TransportError> {

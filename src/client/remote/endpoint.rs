@@ -36,7 +36,8 @@ impl Endpoint {
         let uri = url.parse().ok().filter(|it: &Uri| it.query().is_none());
         let parts = uri.as_ref().and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
         let Some((uri, "http" | "https", authority)) = parts else {
-            return Err(Error::input(format!("{url:?} is not a URL like {DEFAULT_NODE}")));
+            let shown = url.rsplit('@').next().unwrap_or_default();
+            return Err(Error::input(format!("{shown:?} is not a URL like {DEFAULT_NODE}")));
         };
         let host = authority.as_str().rsplit('@').next().unwrap_or_default();
         let config = web::config(url).map_err(Error::input)?;

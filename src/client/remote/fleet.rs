@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 
 use hushfire_protocol::Digest;
-use hushfire_protocol::maintenance::{MIGRATION, SNAPSHOT};
 use hushfire_protocol::trust::fleet::{Amendment, Entry, LINEUPS_PATH, Lineup};
 use hushfire_protocol::trust::{BrokerId, StoreAccess};
 
 use super::{Broker, Deployed, Manifest};
 use crate::registry::Registry;
 use crate::zygote::Zygote;
-use crate::{Error, Provider, ProviderKey, TransportError, unix_nanos};
+use crate::{Error, Provider, ProviderKey, TransportError, rng, unix_nanos};
 
 /// How often to start again after another amendment came first.
 const MAX_ATTEMPTS: usize = 32;
@@ -39,9 +38,6 @@ pub(super) fn publish(
     let provider = provider.following(key, &earlier.map(|it| it.revision).collect::<Vec<_>>())?;
     let (revision, policy) = (provider.deployment().revision(), provider.deployment().policy());
     let artifact = registry.publish(&provider, zygotes)?;
-    if policy.allows(SNAPSHOT) || policy.allows(MIGRATION) {
-        broker.register(&provider)?;
-    }
 
     let id = policy.upkeep.broker.expect("a manifest for a fleet has a broker");
     let mut withdrawn = BTreeSet::new();
@@ -82,9 +78,11 @@ impl Broker {
             let (broker, entries) = change(old)?;
             let lineup = Lineup { provider, broker, serial, replaces, entries };
             let lineup = &lineup.sign(key).map_err(Error::input)?;
-            match self.post(LINEUPS_PATH, &Amendment { provider, lineup, addition }.to_bytes()) {
+            let (amendment, check) =
+                Amendment::new((provider, broker), lineup, addition, &mut rng());
+            match self.post(LINEUPS_PATH, &amendment.to_bytes()) {
                 Err(TransportError::Replaced) => {}
-                answer => return Ok(answer.map(drop)?),
+                answer => return Ok(check(answer?)?),
             }
         }
         Err(TransportError::Busy("the provider's lineup keeps changing".into()).into())

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hushfire_protocol::maintenance::PROCEDURES;
+use hushfire_protocol::trust::grant::DEPLOYMENTS_PATH;
 use hushfire_protocol::trust::{BrokerId, Deployment};
 use serde::Deserialize;
 
@@ -42,6 +43,9 @@ impl MaintenanceSpec {
 
     /// Makes `provider`'s deployment the current one at the broker, if there is any.
     pub fn register(&self, provider: &Provider) -> Result<(), Error> {
-        self.broker.iter().try_for_each(|url| Broker::new(url)?.register(provider))
+        if let (Some(url), Some(sealed)) = (&self.broker, provider.seal_for_broker()?) {
+            Broker::new(url)?.post(DEPLOYMENTS_PATH, &sealed)?;
+        }
+        Ok(())
     }
 }

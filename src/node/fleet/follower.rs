@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hushfire_client::SignedDeployment;
 use hushfire_protocol::Digest;
-use hushfire_protocol::trust::fleet::Lineup;
+use hushfire_protocol::trust::fleet::{Entry, Lineup, Revision};
 
 use super::pull::{Fault, pull};
 use super::{Fleet, Progress, Source, Sources};
 use crate::deployments::Deployments;
 use crate::lock;
 
-/// The least time between rounds, since any caller can ask for one.
-const REST: Duration = Duration::from_millis(200);
+/// Any caller can ask for a round, so one that finds nothing new is followed by this pause.
+const REST: Duration = Duration::from_secs(1);
 
 pub struct Follower {
     provider: Digest,
@@ -40,16 +41,17 @@ impl Follower {
         loop {
             let (board, answered) = (lock(&self.fleet.board), self.progress.answered);
             let left = due.saturating_duration_since(Instant::now());
-            let asked = self.fleet.wait(board, left, |board| board.asked == answered).asked;
+            let asked = self.fleet.wait(board, left, |board| Some(board.asked) == answered).asked;
             let is_due = Instant::now() >= due;
             let is_new = self.read_lineup();
             self.catch_up(is_due || is_new);
-            self.progress.answered = asked;
+            self.progress.answered = Some(asked);
             self.fleet.report(self.provider, &self.progress);
             if is_due {
                 due = Instant::now() + self.sources.poll;
+            } else if !is_new {
+                thread::sleep(REST.min(self.sources.poll));
             }
-            thread::sleep(REST.min(self.sources.poll));
         }
     }
 
@@ -81,6 +83,15 @@ impl Follower {
         let entries = self.lineup.as_ref().map_or_else(Vec::new, |it| it.entries.clone());
         let is_listed = |hash: &Digest| entries.iter().any(|it| it.revision.hash == *hash);
         self.progress.missing.retain(|hash, _| is_listed(hash));
+        // Those with a successor wait for its download, so that it finds their VM and zygotes.
+        self.withdraw(|held| {
+            let is_wanted = |it: &Entry| {
+                let Revision { hash, lineage, .. } = &it.revision;
+                hash == held.hash() || *lineage == held.lineage() && !self.deployments.holds(hash)
+            };
+            !entries.iter().any(is_wanted)
+        });
+
         for entry in &entries {
             let hash = entry.revision.hash;
             if self.deployments.serving(&hash).is_ok() {
@@ -98,17 +109,20 @@ impl Follower {
             }
             self.fleet.report(self.provider, &self.progress);
         }
-        // Only now, so that what replaces a deployment finds its VM and its zygotes.
-        for held in self.deployments.all_of(&self.provider) {
-            if self.lineup.is_some()
-                && !is_listed(held.hash())
-                && let Err(why) = self.deployments.withdraw(held.hash())
-            {
-                self.blame(Source::Node, format!("{} stays: {why}", hex::encode(held.hash())));
+        self.withdraw(|held| !is_listed(held.hash()));
+        let Progress { is_cut_off, missing, caught_up, .. } = &mut self.progress;
+        if !*is_cut_off && missing.is_empty() {
+            *caught_up = Some(entries.len()).max(*caught_up);
+        }
+    }
+
+    fn withdraw(&self, is_gone: impl Fn(&SignedDeployment) -> bool) {
+        let held = self.lineup.iter().flat_map(|_| self.deployments.all_of(&self.provider));
+        for hash in held.filter(|it| is_gone(it)).map(|it| *it.hash()) {
+            if let Err(why) = self.deployments.withdraw(&hash) {
+                self.blame(Source::Node, format!("{} stays: {why}", hex::encode(hash)));
             }
         }
-        let Progress { is_cut_off, missing, has_caught_up, .. } = &mut self.progress;
-        *has_caught_up |= !*is_cut_off && missing.is_empty();
     }
 
     fn blame(&self, source: Source, what: String) {

@@ -6,7 +6,7 @@
 mod follower;
 mod pull;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -22,6 +22,7 @@ use crate::{Error, lock};
 
 /// How long a request waits for a deployment that may be on its way.
 const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_UNKNOWN: usize = 4096;
 
 /// Where a node's deployments come from.
 pub struct Sources {
@@ -67,14 +68,16 @@ struct Board {
     /// How often a request has asked for a look at the lineups.
     asked: u64,
     providers: BTreeMap<Digest, Progress>,
+    /// Hashes that a look has not found. Callers who keep to a withdrawn one cause no more.
+    unknown: HashSet<Digest>,
 }
 
 #[derive(Clone, Default)]
 struct Progress {
-    /// The value of `asked` at the start of its last round.
-    answered: u64,
-    /// Whether it has ever held all of a lineup.
-    has_caught_up: bool,
+    /// The value of `asked` at the start of its last round, if it has finished one.
+    answered: Option<u64>,
+    /// The length of the longest lineup that it has held all of.
+    caught_up: Option<usize>,
     is_cut_off: bool,
     /// The deployments that it has failed to get.
     missing: BTreeMap<Digest, Source>,
@@ -83,8 +86,10 @@ struct Progress {
 impl Fleet {
     pub fn join(deployments: &Arc<Deployments>, sources: Sources) -> Result<Arc<Self>, Error> {
         let providers = sources.brokers.keys().map(|key| (*key, Progress::default())).collect();
-        let fleet =
-            Arc::new(Self { board: Board { asked: 0, providers }.into(), ..Self::default() });
+        let fleet = Arc::new(Self {
+            board: Board { providers, ..Board::default() }.into(),
+            ..Self::default()
+        });
         let sources = Arc::new(sources);
         for &provider in sources.brokers.keys() {
             let follower = Follower::new(provider, &fleet, deployments, &sources);
@@ -97,9 +102,14 @@ impl Fleet {
         lock(&self.board).providers.contains_key(provider)
     }
 
-    /// It stays so, or one bad deployment would take every node out of service at once.
+    /// One provider's fault does not keep a node from the others, and no later one changes this,
+    /// or it would take every node out of service at once.
     pub fn has_caught_up(&self) -> bool {
-        lock(&self.board).providers.values().all(|it| it.has_caught_up)
+        let board = lock(&self.board);
+        let all = || board.providers.values();
+        let is_of_use =
+            all().all(|it| it.caught_up.is_some()) || all().any(|it| it.caught_up > Some(0));
+        is_of_use && all().all(|it| it.answered.is_some())
     }
 
     pub fn missing(&self) -> usize {
@@ -109,11 +119,13 @@ impl Fleet {
     /// Has the followers look at once, and waits until the node holds a deployment or will not.
     pub fn wait_for(&self, hash: &Digest, is_held: impl Fn() -> bool) -> Result<(), Error> {
         let mut board = lock(&self.board);
-        board.asked += 1;
-        let ticket = board.asked;
-        self.changed.notify_all();
+        let ticket = (!board.unknown.contains(hash)).then(|| {
+            board.asked += 1;
+            self.changed.notify_all();
+            board.asked
+        });
         let is_looking = |it: &Board| it.providers.values().any(|it| it.answered < ticket);
-        let board = self.wait(board, PATIENCE, |board| !is_held() && is_looking(board));
+        let mut board = self.wait(board, PATIENCE, |board| !is_held() && is_looking(board));
         // The causes hold addresses that are not the caller's business.
         let why = if is_held() {
             return Ok(());
@@ -124,6 +136,10 @@ impl Fleet {
         } else if board.providers.values().any(|it| it.is_cut_off) {
             "a broker does not answer"
         } else {
+            if board.unknown.len() >= MAX_UNKNOWN {
+                board.unknown.clear();
+            }
+            board.unknown.insert(*hash);
             return Ok(());
         };
         Err(Error::Unavailable(format!("this node has not got the deployment: {why}")))

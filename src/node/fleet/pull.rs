@@ -32,7 +32,12 @@ pub fn pull(
         let (broker, claim) = (&sources.brokers[&provider], vm.vmm.claim.clone());
         let sealed = broker.key(&sources.operator, (provider, hash), claim);
         let sealed = sealed.map_err(|why| why.to_string())?;
-        let deployment = SignedDeployment::within(&sealed).ok().filter(|it| *it.hash() == hash);
+        // A provider and its broker could claim another's deployment, and so get in its way.
+        let is_listed = |it: &SignedDeployment| {
+            let (policy, expected) = (it.policy(), (hash, provider, entry.shared));
+            (*it.hash(), policy.provider_key, policy.shared) == expected
+        };
+        let deployment = SignedDeployment::within(&sealed).ok().filter(is_listed);
         Ok((deployment.ok_or("the broker's answer is for another deployment")?, sealed))
     };
     let (deployment, sealed) = ask().map_err(|why: String| {

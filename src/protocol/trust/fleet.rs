@@ -6,13 +6,16 @@
 
 use alloc::vec::Vec;
 
+use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
 
+use super::broker::BrokerKey;
+use super::keys::random;
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
 use super::{
     BrokerId, Claim, Evidence, Held, MAX_DEPLOYMENTS, ProviderKey, Result, SignedDeployment,
-    TrustError,
+    TrustError, envelope,
 };
 use crate::Digest;
 
@@ -107,6 +110,8 @@ pub struct Amendment<'a> {
     pub lineup: &'a [u8],
     /// The deployment that this adds, with its key sealed to the broker.
     pub addition: Option<&'a [u8]>,
+    /// The X25519 key to seal the broker's confirmation to.
+    pub reply_key: [u8; 32],
 }
 
 impl Format for Amendment<'_> {
@@ -115,7 +120,26 @@ impl Format for Amendment<'_> {
 
 impl<'a> Amendment<'a> {
     /// The most bytes that one can have.
-    pub const MAX_SIZE: usize = Lineup::MAX_SIZE + Held::MAX_SEALED_SIZE + 128;
+    pub const MAX_SIZE: usize = Lineup::MAX_SIZE + Held::MAX_SEALED_SIZE + 256;
+
+    /// Also gives the check of the answer. Without it, whoever dropped a withdrawal on its way
+    /// could say that `broker` had taken it.
+    pub fn new<R: CryptoRng>(
+        (provider, broker): (Digest, BrokerId),
+        lineup: &'a [u8],
+        addition: Option<&'a [u8]>,
+        rng: &mut R,
+    ) -> (Self, impl FnOnce(Vec<u8>) -> Result<()> + use<R>) {
+        let (private, reply_key) = envelope::key_pair(&random(rng).into());
+        let amendment = Self { provider, lineup, addition, reply_key };
+        let info = amendment.to_bytes();
+        (amendment, move |answer| broker.open(answer, &private, &info).map(drop))
+    }
+
+    /// The answer of a broker that has taken it.
+    pub fn confirm(&self, key: &BrokerKey, rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
+        key.seal_for(&self.reply_key, &self.to_bytes(), &[], rng)
+    }
 
     /// Reads one, and believes none of it.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {

@@ -3,13 +3,15 @@
 use std::{fs, thread};
 
 use hushfire_client::remote::Broker;
-use hushfire_client::{Claim, ProviderKey};
+use hushfire_client::{Claim, ProviderKey, SignedDeployment};
 use hushfire_host::post::post;
 use hushfire_protocol::trust::fleet::{Amendment, LINEUPS_PATH, Lineup};
+use oxhttp::Server;
+use oxhttp::model::Response;
 
 use super::Fleet;
-use crate::common::succeeds;
-use crate::node::{ECHO, from_hex};
+use crate::common::{fails, free_address, succeeds};
+use crate::node::{ECHO, Node, eventually, from_hex, result};
 
 fn key(fleet: &Fleet, name: &str) -> ProviderKey {
     ProviderKey::parse(&fs::read(fleet.path(name)).unwrap()).unwrap()
@@ -71,9 +73,61 @@ fn only_its_provider_amends_a_lineup_and_no_amendment_is_lost_or_replayed() {
     ] {
         let lineup = &lineup.sign(&key(&fleet, signer)).unwrap();
         let stream = std::net::TcpStream::connect(fleet.broker_address).unwrap();
-        let amendment = Amendment { provider, lineup, addition: None }.to_bytes();
+        let amendment =
+            Amendment { provider, lineup, addition: None, reply_key: [9; 32] }.to_bytes();
         let why = post(stream, ("broker", LINEUPS_PATH), &amendment).unwrap_err().to_string();
         assert!(why.contains(words), "{why}");
     }
     assert_eq!(broker.lineup(&provider).unwrap(), Some(last));
+}
+
+/// The URL of a broker that has `lineup`, and answers all that is posted with `answer`.
+fn impostor(lineup: Vec<u8>, answer: Vec<u8>) -> String {
+    let address = free_address();
+    let server = Server::new(move |request| {
+        Response::new(if request.method() == "GET" { &lineup } else { &answer }.clone().into())
+    });
+    server.bind(address).spawn().unwrap();
+    format!("http://{address}")
+}
+
+#[test]
+fn nobody_else_can_confirm_a_withdrawal_or_claim_a_deployment() {
+    let fleet = Fleet::new();
+    let hash = fleet.deploy(ECHO, "");
+    let kept = |name| {
+        fs::read(fleet.path(&format!("deployments/{}.fleet/{name}", fleet.provider))).unwrap()
+    };
+    let withdraw = format!("withdraw {hash} --broker {}", impostor(kept("lineup"), Vec::new()));
+    fails(&mut fleet.command(&withdraw), 3, &[]);
+
+    let (other, lineup) = (key(&fleet, "operator.key"), kept("lineup"));
+    let lineup = Lineup::parse(&lineup, &from_hex(&fleet.provider)).unwrap();
+    let claimed = Lineup { provider: other.public(), ..lineup }.sign(&other).unwrap();
+    let follow =
+        format!("--follow {}={}", hex::encode(other.public()), impostor(claimed, kept(&hash)));
+    let (registry, operator) = (fleet.registry.url(), fleet.path("operator.key"));
+    let alone = Node::start(&format!("{follow} --registry {registry} --operator-key {operator}"));
+    eventually("the refusal", || alone.log().contains("for another deployment"));
+    assert!(!alone.is_ready());
+
+    // A provider whose broker is down does not keep a node from the others.
+    let node =
+        fleet.node(&format!("--follow {}=http://{}", hex::encode(other.public()), free_address()));
+    eventually("the node", || node.is_ready());
+    assert_eq!(result(&node.remote(&hash), "1"), "1");
+}
+
+#[test]
+fn a_deployment_to_a_fleet_ends_the_grants_of_the_one_before() {
+    let fleet = Fleet::new();
+    let current = || {
+        let files = fs::read_dir(fleet.path("deployments")).unwrap().map(|it| it.unwrap().path());
+        let sealed = files.filter_map(|path| fs::read(path).ok()).next();
+        sealed.map(|it| hex::encode(SignedDeployment::within(&it).unwrap().hash()))
+    };
+    fleet.deploy(ECHO, "");
+    assert_eq!(current(), None);
+    assert_eq!(Some(fleet.deploy(ECHO, "--allow snapshot")), current());
+    assert_eq!(Some(fleet.deploy(ECHO, "")), current());
 }

@@ -138,6 +138,10 @@ fn what_a_fleet_cannot_run_is_refused_before_anything_is_pushed() {
     fails(&mut deploy(&fleet.registry.url()), 2, &["from a broker"]);
     fails(&mut deploy("registry.example.org"), 2, &["is named like"]);
     fails(&mut deploy("a:b@registry.example.org/c"), 2, &["not in its URL"]);
+    let other = Registry::start();
+    fleet.registry.contents().upload_host = format!("http://{}", other.address);
+    fails(&mut fleet.deployment(""), 3, &["401"]);
+    assert!(fleet.registry.contents().has_seen_password && !other.contents().has_seen_password);
     fails(fleet.deployment("").env_remove("REGISTRY_AUTH_FILE"), 3, &["gives no token", "401"]);
     fs::write(fleet.path("auth.json"), r#"{"auths": {"https://a.invalid/v1/": {"auth": "b"}}}"#)
         .unwrap();

@@ -16,7 +16,7 @@ use crate::common::free_address;
 const LOGIN: &str = "dXNlcjpwYXNzd29yZA==";
 
 pub struct Registry {
-    address: SocketAddr,
+    pub address: SocketAddr,
     contents: Arc<Mutex<Contents>>,
 }
 
@@ -26,6 +26,9 @@ pub struct Contents {
     pub blobs: HashMap<String, Vec<u8>>,
     pub is_down: bool,
     pub uploaded: usize,
+    /// The scheme and host that it sends uploads to, if not its own.
+    pub upload_host: String,
+    pub has_seen_password: bool,
 }
 
 impl Registry {
@@ -60,13 +63,17 @@ impl Contents {
         let (head, body) = match (request.method().as_str(), target.rsplit('/').next().unwrap()) {
             _ if self.is_down => (head.status(503), Vec::new()),
             ("GET", "token?service=test") if authorization == Some(&format!("Basic {LOGIN}")) => {
+                self.has_seen_password = true;
                 (head, br#"{"token": "granted"}"#.into())
             }
             _ if authorization != Some("Bearer granted") => {
                 let challenge = format!(r#"Bearer realm="http://{address}/token",service="test""#);
                 (head.status(401).header("www-authenticate", challenge), Vec::new())
             }
-            ("POST", _) => (head.status(202).header("location", "/upload?state=1"), Vec::new()),
+            ("POST", _) => {
+                let place = format!("{}/upload?state=1", self.upload_host);
+                (head.status(202).header("location", place), Vec::new())
+            }
             ("PUT", _) => {
                 let digest = format!("sha256:{}", hex::encode(Sha256::digest(&body)));
                 assert!(
