@@ -83,6 +83,8 @@ pub enum Refusal {
     UnknownDeployment(String),
     #[error("the broker has a newer deployment of this name")]
     Superseded,
+    #[error("the broker has only an earlier deployment of this name")]
+    Outdated,
     #[error("the broker cannot use its directory of deployments: {0}")]
     Storage(#[from] io::Error),
     #[error("the broker does not serve the operator {}", hex::encode(.0))]
@@ -130,10 +132,11 @@ impl Broker {
 
     /// Takes a deployment from its provider.
     pub fn register(&self, sealed: &[u8]) -> Result<Release, Refusal> {
-        let signed = self.settings.deployments.register(&self.settings.key, sealed)?.signed;
+        let held = self.settings.deployments.register(&self.settings.key, sealed)?;
+        let signed = &held.signed;
         let [hash, file] = [*signed.hash(), signed.lineage()].map(hex::encode);
         let summary = format!("took {:?} as {hash}, in the file {file}", signed.policy().name);
-        Ok(Release { sealed: Vec::new(), summary })
+        Ok(Release { sealed: held.confirmation().into(), summary })
     }
 
     /// A provider's signed lineup, or nothing if it has none yet.
@@ -181,6 +184,10 @@ impl Broker {
         }
         let current = deployments.current(key, &its)?;
         current.signed.policy().broker_for(purpose.procedure())?;
+        // Or its state would move under the terms of an earlier one, which may be laxer.
+        if its.policy().issued_unix_nanos > current.signed.policy().issued_unix_nanos {
+            return Err(Refusal::Outdated);
+        }
 
         let (mut monitors, mut policies) =
             (vec![&application.monitor], vec![("current", &current.signed)]);

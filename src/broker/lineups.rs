@@ -7,7 +7,6 @@ use std::path::Path;
 
 use hushfire_host::durable;
 use hushfire_protocol::Digest;
-use hushfire_protocol::maintenance::{MIGRATION, SNAPSHOT};
 use hushfire_protocol::trust::Held;
 use hushfire_protocol::trust::broker::BrokerKey;
 use hushfire_protocol::trust::fleet::{Amendment, Lineup};
@@ -35,7 +34,9 @@ impl Deployments {
         let added = addition.map(|sealed| self.take_in(key, sealed)).transpose()?;
         let _replacing = self.replacing();
         let old = self.lineup(provider)?.map(|it| Lineup::parse(&it, provider)).transpose()?;
-        if new.replaces != old.as_ref().map(|it| it.serial) || new.replaces >= Some(new.serial) {
+        if new.replaces != old.as_ref().map(Lineup::digest)
+            || old.as_ref().is_some_and(|old| old.serial >= new.serial)
+        {
             return Err(Refusal::Overtaken);
         }
         // The signature does not cover the addition, which could have been swapped or left out.
@@ -54,13 +55,12 @@ impl Deployments {
         Ok(new)
     }
 
-    /// Gives its hash. It becomes the current one of its name if it asks for grants, or ends them.
+    /// Gives its hash. If an earlier one of its name is current, it ends the grants by that one.
     fn take_in(&self, key: &BrokerKey, sealed: &[u8]) -> Result<Digest, Refusal> {
         let signed = key.open_deployment(&mut sealed.to_vec())?.signed;
-        let needs_grants = [SNAPSHOT, MIGRATION].iter().any(|it| signed.policy().allows(it));
-        let is_first = matches!(self.current(key, &signed), Err(Refusal::UnknownDeployment(_)));
-        if needs_grants || !is_first {
-            self.register(key, sealed)?;
+        match self.current(key, &signed).and_then(|_| self.register(key, sealed)) {
+            Ok(_) | Err(Refusal::UnknownDeployment(_) | Refusal::Superseded) => {}
+            Err(other) => return Err(other),
         }
         Ok(*signed.hash())
     }

@@ -6,7 +6,7 @@ use hushfire_protocol::Digest;
 use hushfire_protocol::trust::fleet::Revision;
 use hushfire_protocol::trust::{
     Deployment, Function, FunctionKey, Limits, Monitor, ProviderKey, Realm, SignedDeployment,
-    TcbFloor, Upkeep,
+    TcbFloor, TrustError, Upkeep,
 };
 
 use crate::attest::RELEASE;
@@ -109,6 +109,11 @@ impl Provider {
     /// The same for the broker, if the deployment names one.
     pub fn seal_for_broker(&self) -> Result<Option<Vec<u8>>, Error> {
         Ok(self.deployment.seal_for_broker(&self.function_key, &mut rng())?)
+    }
+
+    /// Checks the broker's answer to that.
+    pub(crate) fn check_confirmation(&self, answer: &[u8]) -> Result<(), TrustError> {
+        (answer == self.function_key.confirmation()).then_some(()).ok_or(TrustError::OtherBroker)
     }
 
     /// Each function, sealed for any monitor that holds the deployment.

@@ -51,8 +51,10 @@ impl Node {
         };
         let mut response = answer.unwrap_or_else(|error| refusal(&error));
         let status = response.status();
-        // A balancer of connections picks a node anew only for a new one.
-        if matches!(status.as_u16(), 413 | 421 | 503) {
+        // A balancer of connections picks a node anew only for a new one. A probe would reset its
+        // own, and the server would log that.
+        let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
+        if is_probe || matches!(status.as_u16(), 413 | 421 | 503) {
             request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             // The server drops that header from a response. The version tells a client as much.
             *response.version_mut() = Version::HTTP_10;

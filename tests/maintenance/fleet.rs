@@ -83,6 +83,18 @@ impl Fleet {
         allow: &[&str],
         amend: impl FnOnce(&mut Deployment),
     ) -> Provider {
+        let provider = self.sign(name, source, allow, amend);
+        self.spec.register(&provider).map(|()| provider).unwrap()
+    }
+
+    /// The same, but the broker does not hear of it.
+    pub fn sign(
+        &self,
+        name: &str,
+        source: &str,
+        allow: &[&str],
+        amend: impl FnOnce(&mut Deployment),
+    ) -> Provider {
         let allow = Some(allow.iter().map(ToString::to_string).collect());
         let (spec, demands) = (MaintenanceSpec { allow, ..self.spec.clone() }, Demands::default());
         let functions = vec![(function(source), zygote().digest)];
@@ -90,7 +102,7 @@ impl Fleet {
             spec.amendment(&demands).unwrap()(policy);
             amend(policy);
         });
-        provider.inspect(|provider| spec.register(provider).unwrap()).unwrap()
+        provider.unwrap()
     }
 
     /// A VMM that has not started, with `image` as the monitor in its directory.

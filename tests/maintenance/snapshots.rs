@@ -177,6 +177,10 @@ fn it_needs_each_deployment_s_leave_and_its_broker() {
     assert_refused(load(&stranger.vmm(MONITOR), &files), "pinned another broker's key");
     assert_refused(stranger.spec.register(&providers[0]), "broker is not the one");
 
+    let (unheard, alone) = (fleet.sign("a", SOURCE, ALL, |_| {}), fleet.boot(1));
+    alone.deploy(&unheard);
+    assert_refused(create(&alone), "only an earlier deployment");
+
     vmm.deploy(&fleet.provide_with("c", SOURCE, &["migration"], |_| {}));
     assert_refused(create(&vmm), "\"c\" does not allow the maintenance procedure `snapshot`");
     assert!(fs::read(vmm.path("memory")).unwrap() == files.memory, "a failure leaves the last one");

@@ -76,7 +76,8 @@ impl Endpoint {
             StatusCode::TOO_MANY_REQUESTS => Err(TransportError::Busy(words())),
             StatusCode::CONFLICT => Err(TransportError::Replaced),
             StatusCode::MISDIRECTED_REQUEST => Err(TransportError::Misdirected),
-            StatusCode::BAD_GATEWAY
+            StatusCode::INTERNAL_SERVER_ERROR
+            | StatusCode::BAD_GATEWAY
             | StatusCode::SERVICE_UNAVAILABLE
             | StatusCode::GATEWAY_TIMEOUT => Err(TransportError::Unavailable(words())),
             _ => Err(TransportError::Refused(words())),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hushfire_protocol::Digest;
+use hushfire_protocol::maintenance::{MIGRATION, SNAPSHOT};
 use hushfire_protocol::trust::fleet::{Amendment, Entry, LINEUPS_PATH, Lineup};
 use hushfire_protocol::trust::{BrokerId, StoreAccess};
 
@@ -23,6 +24,10 @@ pub(super) fn check(manifest: &Manifest) -> Result<Broker, Error> {
                  nothing: deploy it to named nodes"
             )));
         }
+    }
+    // Their grants need no operator's word, and would take the key to any chip.
+    if manifest.maintenance.allow.iter().flatten().any(|it| it == SNAPSHOT || it == MIGRATION) {
+        return Err(Error::input("a fleet's nodes neither make snapshots nor migrate"));
     }
     let missing = || Error::input("a fleet gets its keys from a broker: give its URL and its key");
     Broker::new(manifest.maintenance.broker.as_ref().ok_or_else(missing)?)
@@ -73,8 +78,8 @@ impl Broker {
         let provider = key.public();
         for _ in 0..MAX_ATTEMPTS {
             let old = self.lineup(&provider)?;
-            let replaces = old.as_ref().map(|it| it.serial);
-            let serial = unix_nanos().max(replaces.map_or(0, |it| it.saturating_add(1)));
+            let replaces = old.as_ref().map(Lineup::digest);
+            let serial = unix_nanos().max(old.as_ref().map_or(0, |it| it.serial.saturating_add(1)));
             let (broker, entries) = change(old)?;
             let lineup = Lineup { provider, broker, serial, replaces, entries };
             let lineup = &lineup.sign(key).map_err(Error::input)?;

@@ -66,8 +66,8 @@ pub struct Lineup {
     /// Greater than that of each earlier one. It follows the clock, and so grows even after a
     /// broker has lost its files.
     pub serial: u64,
-    /// The serial of the one that it amends, so that no amendment undoes another unseen.
-    pub replaces: Option<u64>,
+    /// The [digest](Self::digest) of the one that it amends, so that none undoes another unseen.
+    pub replaces: Option<Digest>,
     /// The deployments.
     pub entries: Vec<Entry>,
 }
@@ -77,7 +77,7 @@ impl Format for Lineup {
 }
 
 impl Signable for Lineup {
-    const MAX_SIZE: usize = 256 + MAX_DEPLOYMENTS * size_of::<Entry>();
+    const MAX_SIZE: usize = 512 + MAX_DEPLOYMENTS * size_of::<Entry>();
 }
 
 impl Lineup {
@@ -93,6 +93,11 @@ impl Lineup {
     pub fn parse(bytes: &[u8], provider: &Digest) -> Result<Self> {
         let lineup: Self = signed::verify(bytes, |_| signed::verifying_key(provider))?;
         (lineup.provider == *provider).then_some(lineup).ok_or(TrustError::Malformed(Self::LABEL))
+    }
+
+    /// What the next one names it by.
+    pub fn digest(&self) -> Digest {
+        wire::hash(Self::LABEL, self, &[])
     }
 
     /// The entry of the deployment with this hash.

@@ -123,6 +123,11 @@ impl Held {
         self.signed.seal(&self.key, monitor, rng)
     }
 
+    /// As [`FunctionKey::confirmation`].
+    pub fn confirmation(&self) -> [u8; 32] {
+        self.key.confirmation()
+    }
+
     /// What opens a message with header `H` that is sealed to the function key.
     pub(super) fn receiver<H: Format>(&self, enc: &[u8; 32]) -> Result<Receiver> {
         envelope::receiver::<H>(&self.private, self.signed.hash(), enc)

@@ -154,6 +154,11 @@ impl FunctionKey {
         self.pair().1
     }
 
+    /// What a broker answers once it has taken the key. Nobody on the way could.
+    pub fn confirmation(&self) -> [u8; 32] {
+        *self.derive("broker's confirmation")
+    }
+
     /// The realm goes into the pair, so a key that is relabelled matches no deployment.
     pub(super) fn pair(&self) -> (PrivateKey, [u8; 32]) {
         envelope::key_pair(&self.derive("function key pair"))

@@ -60,7 +60,7 @@ fn only_its_provider_amends_a_lineup_and_no_amendment_is_lost_or_replayed() {
     let last = broker.lineup(&provider).unwrap().unwrap();
     assert_eq!(last.entries.len(), 5);
 
-    let next = Lineup { serial: last.serial + 1, replaces: Some(last.serial), ..last.clone() };
+    let next = Lineup { serial: last.serial + 1, replaces: Some(last.digest()), ..last.clone() };
     let (mut keyless, mut elsewhere) = (next.clone(), next.clone());
     keyless.entries[0].revision.hash[0] ^= 1;
     elsewhere.broker.key[0] ^= 1;
@@ -128,6 +128,13 @@ fn a_deployment_to_a_fleet_ends_the_grants_of_the_one_before() {
     };
     fleet.deploy(ECHO, "");
     assert_eq!(current(), None);
-    assert_eq!(Some(fleet.deploy(ECHO, "--allow snapshot")), current());
-    assert_eq!(Some(fleet.deploy(ECHO, "")), current());
+    fails(&mut fleet.deployment("--allow snapshot"), 2, &["neither make snapshots"]);
+    let (node, key) = (Node::start(""), fleet.path("provider.key"));
+    let flags = |url| {
+        format!("--allow snapshot --key {key} --broker {url} --broker-key {}", fleet.broker_key)
+    };
+    assert_eq!(Some(node.deploy(ECHO, &flags(fleet.broker_url()))), current());
+    let unheard = format!("deploy f.py --simulate {}", flags(impostor(Vec::new(), Vec::new())));
+    fails(&mut node.command(&unheard), 3, &["not the pinned broker's answer"]);
+    assert_eq!(Some(fleet.deploy(ECHO, "--persistent false")), current());
 }
