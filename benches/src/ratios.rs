@@ -4,9 +4,10 @@ use std::io;
 use std::path::Path;
 
 use anyhow::Result;
+use hushfire_figures::draw;
 use serde::Deserialize;
 
-use crate::paper::{Figure, draw};
+use crate::paper::measured;
 
 #[derive(Deserialize)]
 struct Line {
@@ -17,7 +18,7 @@ struct Line {
 
 pub fn plot(path: &Path) -> Result<()> {
     let lines = serde_json::Deserializer::from_reader(io::stdin()).into_iter::<Line>();
-    let mut figure = Figure::new("Cost beside the peer's", "Benchmark", &["Lower is better"]);
+    let mut figure = measured("Cost beside the peer's", "Benchmark", &["Lower is better"]);
     figure.unit = "ratio";
     // Bars are drawn from the bottom up.
     for line in lines.collect::<Result<Vec<_>, _>>()?.into_iter().rev() {

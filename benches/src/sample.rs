@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use hushfire_figures::percentile;
 
 /// The median and the 99th percentile.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,12 +27,6 @@ impl Summary {
     pub fn of(mut samples: Vec<Duration>) -> Self {
         Self { median: percentile(&mut samples, 50), p99: percentile(&mut samples, 99) }
     }
-}
-
-/// In milliseconds, by nearest rank. There has to be a sample.
-pub fn percentile(samples: &mut [Duration], percent: usize) -> f64 {
-    samples.sort();
-    samples[(samples.len() * percent).div_ceil(100) - 1].as_nanos() as f64 / 1e6
 }
 
 /// How many turns each side has, after one to warm up, and how many samples it takes in each.

@@ -5,14 +5,14 @@ use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use hushfire_client::Caller;
+use hushfire_figures::{draw_curves, percentile};
 use serde_json::json;
 
 use super::fleet::{Fleet, result};
 use crate::api_process::Process;
 use crate::cpu_clock::CpuClock;
-use crate::paper::draw_curves;
 use crate::report::Row;
-use crate::sample::{Summary, percentile};
+use crate::sample::Summary;
 use crate::workload::FUNCTION;
 
 /// It computes for about a millisecond, and waits for five.

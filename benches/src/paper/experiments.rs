@@ -7,14 +7,14 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use anyhow::{Result, ensure};
+use hushfire_figures::{Basis, Figure, percentile};
 use hushfire_images::{MONITOR, VERIFIER};
 use hushfire_lab::Lab;
 use hushfire_sev::{LaunchPlan, LaunchSpec};
 
-use super::figure::{Basis, Figure};
+use super::measured;
 use crate::firecracker::stock_program;
 use crate::linux::{Boot, Milestone, our_program, part};
-use crate::sample::percentile;
 use crate::sizes::resident;
 
 type Experiment = fn(usize) -> Result<Figure>;
@@ -39,7 +39,7 @@ fn initrd() -> PathBuf {
 
 /// The paper's figure 4.
 fn pre_encryption_model(_: usize) -> Result<Figure> {
-    let mut figure = Figure::new("Time in the AMD-SP", "What it is given", &["At 1 ms a page"]);
+    let mut figure = measured("Time in the AMD-SP", "What it is given", &["At 1 ms a page"]);
     figure.basis = Basis::Model;
     let spec = LaunchSpec::new(VERIFIER, MONITOR, 256 << 20, hushfire_sev::c_bit(true));
     let pages_of = |path: PathBuf| fs::metadata(path).map(|it| it.len().div_ceil(4096) as usize);
@@ -57,7 +57,7 @@ fn pre_encryption_model(_: usize) -> Result<Figure> {
 
 /// Each vCPU adds a page to the launch, and nothing else can.
 fn pre_encryption(boots: usize) -> Result<Figure> {
-    let mut figure = Figure::new("Pre-encryption", "vCPUs, a page each", &["Median"]);
+    let mut figure = measured("Pre-encryption", "vCPUs, a page each", &["Median"]);
     for vcpus in [1, 2, 4, 8, 16, 32] {
         let boot = Boot::to_entry(&part("bzImage"), &initrd(), vcpus)?;
         let [start, done, _] = to_entry(&boot, boots)?;
@@ -68,7 +68,7 @@ fn pre_encryption(boots: usize) -> Result<Figure> {
 
 /// The paper's figures 5, 10 and 11.
 fn kernels(boots: usize) -> Result<Figure> {
-    let mut figure = Figure::new("Boot time by kernel", "Kernel", &STAGES);
+    let mut figure = measured("Boot time by kernel", "Kernel", &STAGES);
     for (name, kernel) in [
         ("Small, LZ4", part("bzImage")),
         ("Small, zstd", part("bzImage.zstd")),
@@ -83,7 +83,7 @@ fn kernels(boots: usize) -> Result<Figure> {
 
 /// The paper's figure 5.
 fn initrds(boots: usize) -> Result<Figure> {
-    let mut figure = Figure::new("Boot time by initrd", "Initrd", &STAGES);
+    let mut figure = measured("Boot time by initrd", "Initrd", &STAGES);
     let packed = tempfile::NamedTempFile::new()?;
     for (name, program, flags) in [
         ("Uncompressed", "cat", "-u"),
@@ -109,7 +109,7 @@ fn distribution(boots: usize) -> Result<Figure> {
             times.push(boot.start()?.time_to(Milestone::Init)?);
         }
     }
-    let mut figure = Figure::new("Time to init", "Percentile", &names);
+    let mut figure = measured("Time to init", "Percentile", &names);
     for percent in [1, 10, 25, 50, 75, 90, 99] {
         figure.add(percent, times.iter_mut().map(|it| percentile(it, percent)).collect::<Vec<_>>());
     }
@@ -118,7 +118,7 @@ fn distribution(boots: usize) -> Result<Figure> {
 
 /// The paper's section 6.3. On hardware, a guest's private memory is not the process's.
 fn memory(_: usize) -> Result<Figure> {
-    let mut figure = Figure::new("Memory at init, the guest's included", "VM", &["Resident"]);
+    let mut figure = measured("Memory at init, the guest's included", "VM", &["Resident"]);
     figure.unit = "MiB";
     for (name, boot) in contenders()? {
         let mut running = boot.start()?;
@@ -130,7 +130,7 @@ fn memory(_: usize) -> Result<Figure> {
 
 /// The paper's figure 12.
 fn concurrency(_: usize) -> Result<Figure> {
-    let mut figure = Figure::new("Time to init", "VMs started at once", &["Median"]);
+    let mut figure = measured("Time to init", "VMs started at once", &["Median"]);
     let boot = Boot::confidential(&part("bzImage"), &initrd(), 1)?;
     for count in [1, 5, 10, 20, 50] {
         let times = thread::scope(|scope| {

@@ -1,17 +1,21 @@
 //! The experiments of the SEVeriFast paper (ASPLOS 2024), each as a table, JSON and a plot.
 
 mod experiments;
-mod figure;
-mod plot;
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use hushfire_figures::{Basis, Figure, draw};
 
-pub use self::figure::Figure;
-pub use self::plot::{draw, draw_curves};
+use crate::linux::is_simulated;
+
+/// A figure for times that are measured on this host.
+pub fn measured(title: &str, variable: &'static str, columns: &[&'static str]) -> Figure {
+    let basis = if is_simulated() { Basis::Simulated } else { Basis::Hardware };
+    Figure::new(basis, title, variable, columns)
+}
 
 /// Runs every experiment with this many boots for each of its points.
 pub fn run(directory: &Path, boots: usize) -> Result<()> {

@@ -2,47 +2,60 @@
 
 use serde::Serialize;
 
-use crate::linux::is_simulated;
-
 /// Where a figure's numbers come from. No figure mixes two.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
+    /// Measured on SEV-SNP.
     Hardware,
+    /// Measured with SEV-SNP simulated.
     Simulated,
+    /// Computed.
     Model,
 }
 
+/// A table of numbers, which can be drawn too.
 #[derive(Serialize)]
 pub struct Figure {
-    pub title: &'static str,
+    title: String,
+    /// Where they come from.
     pub basis: Basis,
+    /// That of every value.
     pub unit: &'static str,
     /// What tells the rows apart.
     pub variable: &'static str,
-    pub columns: Vec<&'static str>,
+    pub(crate) columns: Vec<&'static str>,
+    /// In the table's order.
     pub rows: Vec<Row>,
 }
 
+/// One line of a figure's table.
 #[derive(Serialize)]
 pub struct Row {
     /// If every row's is a number, each column is drawn as a line. If not, each row is a bar.
     pub name: String,
+    /// One for each column.
     pub values: Vec<f64>,
 }
 
 impl Figure {
-    /// Measured times, as yet without rows.
-    pub fn new(title: &'static str, variable: &'static str, columns: &[&'static str]) -> Self {
-        let basis = if is_simulated() { Basis::Simulated } else { Basis::Hardware };
-        Self { title, basis, unit: "ms", variable, columns: columns.into(), rows: Vec::new() }
+    /// Times, as yet without rows.
+    pub fn new(
+        basis: Basis,
+        title: &str,
+        variable: &'static str,
+        columns: &[&'static str],
+    ) -> Self {
+        let (title, columns) = (title.into(), columns.into());
+        Self { title, basis, unit: "ms", variable, columns, rows: Vec::new() }
     }
 
+    /// Appends a row.
     pub fn add(&mut self, name: impl ToString, values: impl Into<Vec<f64>>) {
         self.rows.push(Row { name: name.to_string(), values: values.into() });
     }
 
-    pub fn caption(&self) -> String {
+    pub(crate) fn caption(&self) -> String {
         let basis = match self.basis {
             Basis::Hardware => "measured on SEV-SNP",
             Basis::Simulated => "measured with SEV-SNP simulated",

@@ -5,15 +5,18 @@ use std::path::Path;
 use anyhow::Result;
 use plotters::prelude::*;
 
-use super::figure::Figure;
+use crate::figure::Figure;
 
 const HEIGHT: u32 = 450;
 const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
 /// A line's name, and its points.
-type Curve<'a> = (&'a str, Vec<(f64, f64)>);
+pub type Curve<'a> = (&'a str, Vec<(f64, f64)>);
+/// A point that stands alone, and its label.
+pub type Mark = (String, (f64, f64));
 
+/// Draws lines or bars, as its rows' names decide.
 pub fn draw(figure: &Figure, path: &Path) -> Result<()> {
     let numbers: Result<Vec<f64>, _> = figure.rows.iter().map(|row| row.name.parse()).collect();
     let Ok(numbers) = numbers else {
@@ -27,6 +30,7 @@ pub fn draw(figure: &Figure, path: &Path) -> Result<()> {
     draw_curves(&figure.caption(), [figure.variable, figure.unit], &curves, path)
 }
 
+/// Draws up to four lines, on axes that start at zero.
 pub fn draw_curves(
     caption: &str,
     [x_name, y_name]: [&str; 2],
@@ -38,12 +42,43 @@ pub fn draw_curves(
         let (x, y) = (extent(points().map(|it| it.0)), extent(points().map(|it| it.1)));
         let mut chart = builder.y_label_area_size(70).build_cartesian_2d(x, y)?;
         chart.configure_mesh().max_light_lines(0).x_desc(x_name).y_desc(y_name).draw()?;
-        for ((name, points), colour) in curves.iter().zip(COLOURS) {
-            let line = LineSeries::new(points.clone(), colour.stroke_width(2));
-            chart.draw_series(line)?.label(*name).legend(move |at| swatch(at, colour));
-        }
-        Ok(chart.configure_series_labels().position(SeriesLabelPosition::LowerRight).draw()?)
+        lines(&mut chart, curves, SeriesLabelPosition::LowerRight)
     })
+}
+
+/// Draws up to four lines and some marks, on logarithmic axes.
+pub fn draw_logarithmic(
+    caption: &str,
+    [x_name, y_name]: [&str; 2],
+    (curves, marks): (&[Curve], &[Mark]),
+    path: &Path,
+) -> Result<()> {
+    on_page((caption, HEIGHT), path, |builder| {
+        let points = || curves.iter().flat_map(|it| &it.1).chain(marks.iter().map(|it| &it.1));
+        let (x, y) = (span(points().map(|it| it.0), 1.1), span(points().map(|it| it.1), 3.0));
+        let builder = builder.y_label_area_size(70);
+        let mut chart = builder.build_cartesian_2d(x.log_scale(), y.log_scale())?;
+        let (mut mesh, plain) = (chart.configure_mesh(), |value: &f64| format!("{value:.0}"));
+        mesh.x_label_formatter(&plain).y_label_formatter(&plain);
+        mesh.max_light_lines(0).x_desc(x_name).y_desc(y_name).draw()?;
+        chart.draw_series(marks.iter().map(|(label, at)| {
+            let label = Text::new(label.clone(), (8, -5), ("sans-serif", 12));
+            EmptyElement::at(*at) + Circle::new((0, 0), 3, BLACK.filled()) + label
+        }))?;
+        lines(&mut chart, curves, SeriesLabelPosition::UpperRight)
+    })
+}
+
+fn lines<'a, 'b: 'a>(
+    chart: &mut ChartContext<'a, SVGBackend<'b>, impl CoordTranslate<From = (f64, f64)>>,
+    curves: &[Curve],
+    legend: SeriesLabelPosition,
+) -> Result<()> {
+    for ((name, points), colour) in curves.iter().zip(COLOURS) {
+        let line = LineSeries::new(points.clone(), colour.stroke_width(2));
+        chart.draw_series(line)?.label(*name).legend(move |at| swatch(at, colour));
+    }
+    Ok(chart.configure_series_labels().position(legend).draw()?)
 }
 
 fn on_page(
@@ -95,6 +130,11 @@ fn bars(builder: &mut ChartBuilder<SVGBackend>, figure: &Figure) -> Result<()> {
 
 fn extent(values: impl Iterator<Item = f64>) -> std::ops::Range<f64> {
     0.0..1.05 * values.fold(f64::EPSILON, f64::max)
+}
+
+/// From the least value to the greatest, with room of this factor at each end.
+fn span(values: impl Iterator<Item = f64> + Clone, room: f64) -> std::ops::Range<f64> {
+    values.clone().fold(f64::MAX, f64::min) / room..values.fold(f64::EPSILON, f64::max) * room
 }
 
 fn swatch((x, y): (i32, i32), colour: RGBColor) -> Rectangle<(i32, i32)> {
