@@ -21,6 +21,7 @@ frontend calls
     bind {{ env "NOMAD_ADDR_http" }}
     # Otherwise an old HAProxy would close connections on which a call may be on its way.
     option idle-close-on-response
+    http-request deny if { path_sub metrics }
     default_backend nodes
 
 frontend status

@@ -21,7 +21,7 @@ def serve(programs: Path, tools: Path) -> None:
         cluster.wait_until_ready()
         invoke = [str(cluster.programs / "hushfire"), "invoke", deployment, "--node", BALANCER]
         call = [*invoke, "--input", '{"name":"Ada"}', "--simulate"]
-        status = [str(tools / "nomad"), "status", f"-address={nomad.URL}", "hushfire"]
+        status = [str(tools / "nomad"), "job", "status", f"-address={nomad.URL}", "hushfire"]
         print("Three nodes are ready, with SEV-SNP simulated. As root, in another terminal, try:")
         for command in call, status:
             print("   ", shlex.join([*cluster.enter(), *command]))

@@ -35,9 +35,10 @@ class ClusterError(Exception):
 
 def run(*words: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
     """Runs a command that has to succeed, and gives its output."""
-    ended = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    line = list(map(str, words))
+    ended = subprocess.run(line, cwd=cwd, env=env, capture_output=True, text=True, check=False)
     if ended.returncode:
-        raise ClusterError(f"`{shlex.join(map(str, words))}` failed: {ended.stdout}{ended.stderr}")
+        raise ClusterError(f"`{shlex.join(line)}` failed: {ended.stdout}{ended.stderr}")
     return ended.stdout.strip()
 
 

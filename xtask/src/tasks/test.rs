@@ -9,7 +9,7 @@ use std::{fs, iter, thread};
 use anyhow::{Context, Result, ensure};
 
 use super::workspace::Workspace;
-use super::{clients, container, kernel, lint, sdk, setup, step};
+use super::{clients, cluster, container, kernel, lint, sdk, setup, step};
 
 /// The packages whose integration tests use KVM, and where those are. No other test does.
 const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "src/sev/tests")];
@@ -17,8 +17,9 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 13] = [
+const NOT_IN_LAB: [&str; 14] = [
     "chains",
+    "cluster",
     "executables",
     "folders",
     "forking",
@@ -53,6 +54,7 @@ pub fn set_up(workspace: &Workspace) -> Result<()> {
     setup::redis()?;
     link_kubernetes(workspace)?;
     container::set_up()?;
+    cluster::set_up(workspace)?;
     setup::python_tools(workspace)?;
     setup::lab().map(drop)
 }
