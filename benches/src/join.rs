@@ -22,7 +22,7 @@ use crate::workload::{FUNCTION_FILE, timed_call};
 
 /// Where `cargo xtask cluster` unpacks Debian's registry, within the cache.
 const REGISTRY: &str = "cluster/debian/usr/bin/docker-registry";
-const SCHEDULE: Schedule = Schedule { turns: 30, samples: 1 };
+const SCHEDULE: Schedule = Schedule { turns: 20, samples: 1 };
 
 /// A registry and a broker.
 struct Fleet {

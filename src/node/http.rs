@@ -131,7 +131,7 @@ impl Node {
             }
             ("GET", ["zygotes", digest]) if state.zygote(&from_hex(digest)?).exists() => {}
             ("GET", ["zygotes", _]) => return Err(Error::Unknown("zygote image")),
-            ("PUT", ["zygotes", digest]) => state.add_zygote(&from_hex(digest)?, body)?,
+            ("PUT", ["zygotes", digest]) => state.add_zygote(&from_hex(digest)?, body)?.settle()?,
             ("PUT", ["deployments", hash]) => {
                 deployments.deploy(&from_hex(hash)?, &body::Message::read(body)?)?;
             }

@@ -26,6 +26,7 @@ mod state;
 mod store;
 mod vm;
 mod vmm;
+mod zygotes;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -12,20 +12,16 @@
 //! jails/                    what the running VMs see
 //! ```
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use hushfire_client::{SignedDeployment, rng};
 use hushfire_host::durable;
 use hushfire_protocol::Digest;
-use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index};
 use rand_core::Rng;
 use sha2::{Digest as _, Sha256};
-use tempfile::NamedTempFile;
-
-use crate::Error;
 
 const MIN_TOKEN_LEN: usize = 16;
 
@@ -68,34 +64,6 @@ impl State {
 
     pub fn zygote(&self, digest: &Digest) -> PathBuf {
         self.root.join("zygotes").join(hex::encode(digest))
-    }
-
-    /// Checks every block, or a damaged upload would abort calls for as long as it is kept.
-    pub fn add_zygote(&self, digest: &Digest, image: &mut impl Read) -> Result<(), Error> {
-        let mut file = NamedTempFile::new_in(self.root.join("zygotes"))?;
-        let mut pass_on = |len: usize| -> Result<Vec<u8>, Error> {
-            let mut bytes = vec![0; len];
-            let cut_short = |error| {
-                Error::invalid(format!("the zygote image is cut short or damaged: {error}"))
-            };
-            image.read_exact(&mut bytes).map_err(cut_short)?;
-            Ok(file.write_all(&bytes).map(|()| bytes)?)
-        };
-        let mut start = pass_on(size_of::<Header>())?;
-        let header = Header::parse(&start).map_err(Error::invalid)?;
-        start.extend(pass_on(header.block_offset(0) as usize - start.len())?);
-        let index = Index::parse(&start[..header.index_len()]).map_err(Error::invalid)?;
-        if index.digest() != *digest {
-            return Err(Error::invalid("the zygote image has another digest"));
-        }
-        for number in 0..index.hashes.len() {
-            index.check(number, &pass_on(BLOCK_SIZE)?).map_err(Error::invalid)?;
-        }
-        // Jailed VMMs read it through links of their own.
-        file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-        file.as_file().sync_all()?;
-        file.persist(self.zygote(digest)).map_err(io::Error::from)?;
-        Ok(durable::sync_directory_of(&self.zygote(digest))?)
     }
 
     /// Each stored deployment, or why it cannot be read.
@@ -153,7 +121,9 @@ impl State {
                     {
                         fs::remove_dir_all(entry.path())?;
                     }
-                } else if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
+                } else if entry.file_name().as_encoded_bytes().starts_with(b".tmp")
+                    || name == "zygotes" && !entry.metadata()?.permissions().readonly()
+                {
                     fs::remove_file(entry.path())?;
                 }
             }

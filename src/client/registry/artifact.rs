@@ -9,7 +9,7 @@ use hushfire_protocol::trust::Deployment;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{MANIFEST, Registry, blob};
+use super::{MANIFEST, Registry, digest};
 use crate::zygote::Zygote;
 use crate::{Error, Provider};
 
@@ -24,7 +24,7 @@ const MAX_MANIFEST_SIZE: u64 = 4 << 20;
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
     media_type: String,
-    #[serde(with = "blob")]
+    #[serde(with = "digest")]
     pub(super) digest: Digest,
     /// In bytes.
     pub size: u64,
@@ -48,8 +48,8 @@ pub struct Artifact {
 }
 
 impl Descriptor {
-    pub(super) fn of(media_type: &str, bytes: &[u8]) -> Self {
-        let (digest, size) = (blob::digest_of(bytes), bytes.len() as u64);
+    fn of(media_type: &str, bytes: &[u8]) -> Self {
+        let (digest, size) = (digest::of(bytes), bytes.len() as u64);
         Self { media_type: media_type.into(), digest, size }
     }
 
@@ -87,12 +87,12 @@ impl Registry {
         let manifest = Manifest { schema_version: 2, media_type: MANIFEST.into(), config, layers };
         let json = serde_json::to_vec(&manifest).expect("it has only numbers and strings");
         self.push_manifest(&hex::encode(deployment.hash()), &json).map_err(Error::Registry)?;
-        Ok(blob::digest_of(&json))
+        Ok(digest::of(&json))
     }
 
     /// The artifact with this digest, which has to have the layers of `deployment`.
     pub fn artifact(&self, digest: &Digest, deployment: &Deployment) -> io::Result<Artifact> {
-        let json = self.manifest(digest, MAX_MANIFEST_SIZE)?;
+        let json = self.checked("manifests", digest, MAX_MANIFEST_SIZE)?;
         let Manifest { layers: mut functions, .. } = serde_json::from_slice(&json)?;
         let expected = deployment.functions.iter().map(|_| FUNCTION);
         let expected = expected.chain(deployment.zygotes.iter().map(|_| ZYGOTE));

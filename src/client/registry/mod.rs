@@ -1,8 +1,8 @@
 //! One repository of an OCI registry (OCI Distribution Specification 1.1). It is not trusted: all
-//! that is read from it is asked for by digest, and checked.
+//! that is read from it is asked for by a digest that the provider has signed.
 
 mod artifact;
-mod blob;
+mod digest;
 mod login;
 
 use std::fmt::{self, Display};
@@ -17,7 +17,6 @@ use ureq::http::{Request, Response, StatusCode, Uri};
 use ureq::{Agent, AsSendBody, Body, ResponseExt};
 
 pub use self::artifact::{Artifact, Descriptor};
-use self::blob::Checked;
 pub use self::login::Logins;
 use crate::{Error, web};
 
@@ -69,11 +68,27 @@ impl Registry {
         Ok(Self { origin, repository: repository.into(), agent, login, authorization })
     }
 
-    /// The contents of a blob. The read that would complete them fails if they are not its.
-    pub fn blob(&self, blob: &Descriptor) -> io::Result<impl Read + use<>> {
-        let url = self.url("blobs", &blob.digest);
-        let answer = self.send(blob.size, || Ok((Request::get(&url), ())))?;
-        Ok(Checked::new(self.accepted(answer)?.into_body().into_reader(), blob, url))
+    /// A blob's contents, which are checked.
+    pub fn blob(&self, blob: &Descriptor) -> io::Result<Vec<u8>> {
+        self.checked("blobs", &blob.digest, blob.size)
+    }
+
+    /// The same as they arrive, and unchecked: for a zygote image, which has hashes of its own.
+    pub fn stream(&self, blob: &Descriptor) -> io::Result<impl Read + use<>> {
+        self.get("blobs", &blob.digest, blob.size)
+    }
+
+    fn checked(&self, kind: &str, wanted: &Digest, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.get(kind, wanted, limit)?.read_to_end(&mut bytes).map_err(|why| self.failure(why))?;
+        let altered = || self.failure(format_args!("{} has been altered", digest::name(wanted)));
+        (digest::of(&bytes) == *wanted).then_some(bytes).ok_or_else(altered)
+    }
+
+    fn get(&self, kind: &str, wanted: &Digest, limit: u64) -> io::Result<impl Read + use<>> {
+        let url = self.url(kind, wanted);
+        let request = || Ok((Request::get(&url).header(ACCEPT, format!("{MANIFEST}, */*")), ()));
+        Ok(self.accepted(self.send(limit, request)?)?.into_body().into_reader().take(limit))
     }
 
     /// Uploads what `open` gives, unless the repository has it.
@@ -92,17 +107,9 @@ impl Registry {
         let place = place.ok_or_else(|| self.failure("it names no place for an upload"))?;
         let origin = if place.starts_with('/') { &self.origin } else { "" };
         let separator = if place.contains('?') { '&' } else { '?' };
-        let url = format!("{origin}{place}{separator}digest={}", blob::name(&blob.digest));
+        let url = format!("{origin}{place}{separator}digest={}", digest::name(&blob.digest));
         let request = || Request::put(&url).header(CONTENT_TYPE, "application/octet-stream");
         self.accepted(self.send(0, || Ok((request(), open()?)))?).map(drop)
-    }
-
-    fn manifest(&self, digest: &Digest, limit: u64) -> io::Result<Vec<u8>> {
-        let url = self.url("manifests", digest);
-        let answer = self.send(0, || Ok((Request::get(&url).header(ACCEPT, MANIFEST), ())))?;
-        let json = self.accepted(answer)?.body_mut().with_config().limit(limit).read_to_vec();
-        let json = json.map_err(|error| self.failure(error))?;
-        (blob::digest_of(&json) == *digest).then_some(json).ok_or_else(|| blob::altered(&url))
     }
 
     fn push_manifest(&self, tag: &str, json: &[u8]) -> io::Result<()> {
@@ -112,7 +119,7 @@ impl Registry {
     }
 
     fn url(&self, kind: &str, digest: &Digest) -> String {
-        format!("{}/v2/{}/{kind}/{}", self.origin, self.repository, blob::name(digest))
+        format!("{}/v2/{}/{kind}/{}", self.origin, self.repository, digest::name(digest))
     }
 
     /// Sends a request whose answer has about `size` bytes, and once more if it is challenged.

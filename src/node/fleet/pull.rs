@@ -1,15 +1,16 @@
 //! Gets one deployment: its key from the broker, then its functions and zygotes from a registry.
 
-use std::io::Read;
+use std::thread;
 
 use hushfire_client::SignedDeployment;
-use hushfire_client::registry::{Descriptor, Registry};
+use hushfire_client::registry::Registry;
 use hushfire_protocol::Digest;
 use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
 use hushfire_protocol::trust::fleet::Entry;
 
 use super::{Source, Sources};
 use crate::deployments::Deployments;
+use crate::zygotes::Unsettled;
 use crate::{Context, Error};
 
 pub struct Fault(pub Source, pub String);
@@ -46,43 +47,45 @@ pub fn pull(
     })?;
     let deployment = keeper.expect(deployment);
 
-    let mut faults = Vec::new();
-    for registry in &sources.registries {
-        match download(&deployments.context, registry, &entry.artifact, &deployment) {
-            Ok(()) => return Ok(deployments.deploy_stored(&hash, &sealed)?),
-            Err(Fault(Source::Registry, why)) => faults.push(why),
-            Err(ours) => return Err(ours),
+    let (mut faults, mut images) = (Vec::new(), Vec::new());
+    let pulled = sources.registries.iter().find_map(|registry| {
+        match download(&deployments.context, registry, (entry, &deployment), &mut images) {
+            Err(Fault(Source::Registry, why)) => (faults.push(why), None).1,
+            other => Some(other),
         }
-    }
-    Err(Fault(Source::Registry, faults.join("; ")))
+    });
+    let pulled = pulled.unwrap_or_else(|| Err(Fault(Source::Registry, faults.join("; "))));
+    let deployed = pulled.and_then(|()| Ok(deployments.deploy_stored(&hash, &sealed)?));
+    // No call waits for the disk. An image that fails to settle is pulled again after a restart.
+    let _ = thread::Builder::new().spawn(|| images.into_iter().try_for_each(Unsettled::settle));
+    deployed
 }
 
 /// Into the state directory, which takes no blob before all of it has been checked.
 fn download(
     context: &Context,
     registry: &Registry,
-    artifact: &Digest,
-    deployment: &SignedDeployment,
+    (entry, deployment): (&Entry, &SignedDeployment),
+    images: &mut Vec<Unsettled>,
 ) -> Result<(), Fault> {
     let (state, policy) = (&context.state, deployment.policy());
     let theirs = |why: &dyn ToString| Fault(Source::Registry, why.to_string());
-    let open = |blob: &Descriptor| registry.blob(blob).map_err(|why| theirs(&why));
-    let artifact = registry.artifact(artifact, policy).map_err(|why| theirs(&why))?;
+    let artifact = registry.artifact(&entry.artifact, policy).map_err(|why| theirs(&why))?;
     for (index, blob) in artifact.functions.iter().enumerate() {
         if blob.size > MAX_MESSAGE_SIZE as u64 {
             return Err(theirs(&"a function is larger than a monitor takes"));
         }
-        let mut sealed = Vec::new();
-        open(blob)?.read_to_end(&mut sealed).map_err(|why| theirs(&why))?;
+        let sealed = registry.blob(blob).map_err(|why| theirs(&why))?;
         state.add_function(deployment.hash(), index, &sealed).map_err(Error::from)?;
         context.metrics.pulled_bytes.inc_by(blob.size);
     }
     for (digest, blob) in policy.zygotes.iter().zip(&artifact.zygotes) {
         if !state.zygote(digest).exists() {
-            state.add_zygote(digest, &mut open(blob)?).map_err(|error| match error {
+            let mut image = registry.stream(blob).map_err(|why| theirs(&why))?;
+            images.push(state.add_zygote(digest, &mut image).map_err(|error| match error {
                 Error::Invalid(why) => theirs(&format!("{registry}: {why}")),
                 ours => ours.into(),
-            })?;
+            })?);
             context.metrics.pulled_bytes.inc_by(blob.size);
         }
     }

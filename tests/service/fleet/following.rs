@@ -110,7 +110,7 @@ fn each_altered_blob_is_caught_and_the_next_registry_is_tried() {
     let pulled: Vec<_> = sound.iter().filter(|(digest, _)| !digest.ends_with(&hash)).collect();
     assert_eq!(pulled.len(), 3);
     for (digest, blob) in pulled {
-        // In a zygote they are in its index, in padding that only the OCI digest covers, and in a block.
+        // In a zygote they are in its index, in the padding after that, and in a block.
         for at in [20, blob.len() % (64 << 10) - 1, blob.len() / 2] {
             fleet.registry.contents().blobs.get_mut(digest).unwrap()[at] ^= 1;
             let node = fleet.node("");
