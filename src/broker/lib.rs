@@ -136,7 +136,7 @@ impl Broker {
         let signed = &held.signed;
         let [hash, file] = [*signed.hash(), signed.lineage()].map(hex::encode);
         let summary = format!("took {:?} as {hash}, in the file {file}", signed.policy().name);
-        Ok(Release { sealed: held.confirmation().into(), summary })
+        Ok(Release { sealed: held.confirmation(sealed).into(), summary })
     }
 
     /// A provider's signed lineup, or nothing if it has none yet.

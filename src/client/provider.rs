@@ -112,8 +112,13 @@ impl Provider {
     }
 
     /// Checks the broker's answer to that.
-    pub(crate) fn check_confirmation(&self, answer: &[u8]) -> Result<(), TrustError> {
-        (answer == self.function_key.confirmation()).then_some(()).ok_or(TrustError::OtherBroker)
+    pub(crate) fn check_confirmation(
+        &self,
+        sealed: &[u8],
+        answer: &[u8],
+    ) -> Result<(), TrustError> {
+        let is_right = answer == self.function_key.confirmation(sealed);
+        is_right.then_some(()).ok_or(TrustError::OtherBroker)
     }
 
     /// Each function, sealed for any monitor that holds the deployment.

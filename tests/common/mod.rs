@@ -6,7 +6,7 @@ pub mod platform;
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Child, Command, Output};
 use std::sync::LazyLock;
@@ -207,9 +207,10 @@ pub fn assert_counts_within(name: &str, counts: [u64; 4], caps: [u64; 4]) {
 }
 
 /// Where a test can listen. All of 127/8 is the loopback, so no other test will take the port.
+/// It is not tried first: a child that another test forks could keep that socket for a moment.
 pub fn free_address() -> SocketAddr {
     let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
+    (host, fastrand::u16(20_000..30_000)).into()
 }
 
 /// Bytes as text, for assertions.

@@ -1,4 +1,7 @@
-"""Uses the SDK against the node at the URL in its argument, whose state is in `state`."""
+"""Uses the SDK against the node at the URL in its first argument, whose state is in `state`.
+
+The others are the registry, broker, broker's key and directory of a provider that it follows.
+"""
 
 import asyncio
 import sys
@@ -72,3 +75,14 @@ with raises(hushfire.NodeError, "token"):
 client.withdraw(app.hash)
 with raises(hushfire.NodeError, "no such deployment"):
     app.call(1)
+
+*where, home = sys.argv[2:]
+fleet, key = hushfire.Fleet(*where, Path(home, "auth.json")), Path(home, "provider.key")
+pushed = caller.deploy("one.py", key=key, fleet=fleet)
+assert pushed.call() == 1
+with raises(ValueError, "provider's key"):
+    caller.withdraw(pushed.hash, fleet=fleet)
+caller.withdraw(pushed.hash, fleet=fleet, key=key)
+with raises(hushfire.NodeError, "no such deployment"):
+    for _ in range(100_000):
+        pushed.call()

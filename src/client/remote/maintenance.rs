@@ -44,7 +44,8 @@ impl MaintenanceSpec {
     /// Makes `provider`'s deployment the current one at the broker, if there is any.
     pub fn register(&self, provider: &Provider) -> Result<(), Error> {
         if let (Some(url), Some(sealed)) = (&self.broker, provider.seal_for_broker()?) {
-            provider.check_confirmation(&Broker::new(url)?.post(DEPLOYMENTS_PATH, &sealed)?)?;
+            let answer = Broker::new(url)?.post(DEPLOYMENTS_PATH, &sealed)?;
+            provider.check_confirmation(&sealed, &answer)?;
         }
         Ok(())
     }

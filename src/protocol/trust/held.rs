@@ -124,8 +124,8 @@ impl Held {
     }
 
     /// As [`FunctionKey::confirmation`].
-    pub fn confirmation(&self) -> [u8; 32] {
-        self.key.confirmation()
+    pub fn confirmation(&self, message: &[u8]) -> [u8; 32] {
+        self.key.confirmation(message)
     }
 
     /// What opens a message with header `H` that is sealed to the function key.

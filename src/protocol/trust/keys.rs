@@ -154,9 +154,9 @@ impl FunctionKey {
         self.pair().1
     }
 
-    /// What a broker answers once it has taken the key. Nobody on the way could.
-    pub fn confirmation(&self) -> [u8; 32] {
-        *self.derive("broker's confirmation")
+    /// What a broker answers once it has taken the key from `message`. Nobody on the way could.
+    pub fn confirmation(&self, message: &[u8]) -> [u8; 32] {
+        *envelope::expand(&Hkdf::new(None, &*self.seed), &wire::labelled("confirmation", &message))
     }
 
     /// The realm goes into the pair, so a key that is relabelled matches no deployment.

@@ -20,7 +20,7 @@ use crate::node::{Node, eventually};
 pub struct Fleet {
     pub registry: Registry,
     pub provider: String,
-    broker_key: String,
+    pub broker_key: String,
     broker_address: SocketAddr,
     broker: Option<Daemon>,
     directory: TempDir,
