@@ -53,6 +53,7 @@ pub enum Guard {
     NotOutdated,
     NewerDeployment,
     RegistrationIsConfirmed,
+    ConfirmationNamesMessage,
     // Snapshots.
     LineageInKey,
     SnapshotInKey,

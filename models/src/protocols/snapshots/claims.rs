@@ -18,6 +18,7 @@ impl Claims for Snapshots {
     const SETTINGS: &[Setting] = &[
         (&[], &[ONCE]),
         (&[FunctionKey], &[KEY_IS_SECRET, REVOKED, ONCE]),
+        (&[Revert], &[ONCE]),
         (&[LaxFirst], &[AUTHENTIC]),
         (&[LaxFirst, FunctionKey], &[KEY_IS_SECRET, AUTHENTIC, REVOKED]),
     ];
@@ -34,13 +35,13 @@ impl Claims for Snapshots {
         (CurrentAllows, &[], REVOKED),
         (NewerDeployment, &[], REVOKED),
         (RegistrationIsConfirmed, &[], REVOKED),
+        (ConfirmationNamesMessage, &[Revert], REVOKED),
         (PlaceInKey, &[], AUTHENTIC),
         (EndRecord, &[], AUTHENTIC),
         (SameLineage, &[FunctionKey], AUTHENTIC),
         (CodeIsListed, &[], LISTED),
     ];
-    const LIMITS: &[Setting] =
-        &[(&[BrokerKey], &[SECRET]), (&[LostFiles], &[REVOKED]), (&[Revert], &[REVOKED])];
+    const LIMITS: &[Setting] = &[(&[BrokerKey], &[SECRET]), (&[LostFiles], &[REVOKED])];
 
     /// None of these is about a deployment that accepts broken firmware.
     fn claims() -> Vec<Claim<Self>> {

@@ -44,12 +44,13 @@ struct State {
     restored: Vec<(Policy, Contents, bool)>,
 }
 
-/// `FunctionKey::confirmation`.
-fn confirmation(deployment: &Deployment) -> Term {
-    hash("confirmation", &[deployment.key])
-}
-
 impl Snapshots {
+    /// `FunctionKey::confirmation`, of the message that the provider posts now or of an earlier one.
+    fn confirmation(&self, deployment: &Deployment, is_earlier: bool) -> Term {
+        let message = self.variant.bind(Guard::ConfirmationNamesMessage, number(is_earlier.into()));
+        hash("confirmation", &[deployment.key, message])
+    }
+
     /// `snapshot::frame_key` and `FrameKey::advance`.
     fn frame_key(&self, secret: Term, heading: Term, place: usize) -> Term {
         let place = self.variant.bind(Guard::PlaceInKey, number(place as u8));
@@ -85,7 +86,7 @@ impl Snapshots {
             && !new.open(broker_key(), &state.host, variant).is_empty()
         {
             state.current[0] = new;
-            state.host.learn([confirmation(&new)]);
+            state.host.learn([self.confirmation(&new, false)]);
         }
     }
 
@@ -219,7 +220,9 @@ impl Protocol for Snapshots {
         let keys = model.deployments.iter().map(|it| it.key);
         state.host.learn(keys.filter(|_| variant.is_given(Given::FunctionKey)));
         state.host.learn(model.deployments[0].seal_to(public(broker_key()), variant));
-        state.host.learn(reverts.then(|| confirmation(&model.deployments[VERSIONS - 1])));
+        state
+            .host
+            .learn(reverts.then(|| model.confirmation(&model.deployments[VERSIONS - 1], true)));
         model.deploy(&mut state);
         (model, state)
     }
@@ -234,9 +237,10 @@ impl Protocol for Snapshots {
         }
         let mut steps = Vec::new();
         if let Some(posted) = self.deployments[..VERSIONS].get(state.deployed)
-            && self
-                .variant
-                .passes(Guard::RegistrationIsConfirmed, state.host.knows(confirmation(posted)))
+            && self.variant.passes(
+                Guard::RegistrationIsConfirmed,
+                state.host.knows(self.confirmation(posted, false)),
+            )
         {
             steps.push(step("Provider::check_confirmation", state, |it| self.deploy(it)));
         }
