@@ -46,6 +46,12 @@ pub enum LaunchError {
     /// The host gave no random numbers.
     #[error("cannot make the simulated AMD-SP's key: {0}")]
     Randomness(io::Error),
+    /// Each guest takes one of the processor's encryption keys, by its ASID.
+    #[error(
+        "this host has no ASID left for another SEV-SNP VM: stop one, or raise the SEV-ES ASID \
+         limit in the BIOS, or `sev_es` in the cgroup's `misc.max`"
+    )]
+    NoAsid,
     /// The AMD-SP refused a command.
     #[error("{failure}; the AMD-SP's status is {status:#x}")]
     Firmware {
@@ -74,6 +80,9 @@ pub enum RunError {
     /// The guest asked to convert memory that is not RAM.
     #[error("the guest asked to change the state of memory at {0:#x}, which is not RAM")]
     NotRam(u64),
+    /// The host's RAM behind a private page has failed.
+    #[error("the host's memory behind the guest's page at {0:#x} has an uncorrectable error")]
+    FaultyMemory(u64),
     /// KVM returned for a reason that our guests never give it.
     #[error("the vCPU stopped with an unexpected exit: {0}")]
     UnexpectedExit(String),

@@ -13,10 +13,18 @@ use kvm_ioctls::VmFd;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::failed;
-use crate::{LaunchError, PAGE, PageKind};
+use crate::{LaunchError, LaunchPage, PAGE, PageKind, PolicyError};
 
 /// The firmware's status for a CPUID page that claims more than the processor has.
 const INVALID_PARAMETER: u32 = 22;
+/// Its status for a policy that the platform does not meet.
+const POLICY_FAILURE: u32 = 7;
+/// The driver's, when a command never reached the firmware.
+const NOT_CALLED: u32 = u32::MAX;
+
+/// What a launch page is copied from. Newer kernels pin it, and so refuse one that is not aligned.
+#[repr(C, align(4096))]
+struct Source([u8; PAGE_SIZE]);
 
 /// The parameters of a `KVM_MEMORY_ENCRYPT_OP`, tied to the command that reads them.
 trait Command {
@@ -52,23 +60,32 @@ pub struct AmdSp<'a> {
 impl AmdSp<'_> {
     /// Makes the VM an SNP guest. It must come before any vCPU.
     pub fn init(&self) -> Result<(), LaunchError> {
-        self.issue(&mut kvm_sev_init { ghcb_version: ghcb::VERSION, ..Default::default() })
+        match self.issue(&mut kvm_sev_init { ghcb_version: ghcb::VERSION, ..Default::default() }) {
+            Err(Refusal { errno: libc::EBUSY, status: 0, .. }) => Err(LaunchError::NoAsid),
+            result => Ok(result?),
+        }
     }
 
     pub fn launch_start(&self, policy: u64) -> Result<(), LaunchError> {
-        self.issue(&mut kvm_sev_snp_launch_start { policy, ..Default::default() })
+        match self.issue(&mut kvm_sev_snp_launch_start { policy, ..Default::default() }) {
+            Err(Refusal { errno: libc::EINVAL, status: 0, .. }) => {
+                Err(PolicyError::UnknownToKvm(policy).into())
+            }
+            Err(Refusal { status: POLICY_FAILURE, .. }) => Err(PolicyError::NotMet(policy).into()),
+            result => Ok(result?),
+        }
     }
 
-    /// Encrypts, validates and measures a page. If the firmware corrects it, so does `contents`.
-    pub fn add_page(
-        &self,
-        address: u64,
-        kind: PageKind,
-        contents: &mut [u8; PAGE_SIZE],
-    ) -> Result<(), LaunchError> {
+    /// Encrypts, validates and measures a page.
+    pub fn add_page(&self, page: &LaunchPage) -> Result<(), LaunchError> {
+        Ok(self.update(page.address, page.kind, &mut Source(*page.contents))?)
+    }
+
+    /// If the firmware corrects the page, KVM copies that back to `source`.
+    fn update(&self, address: u64, kind: PageKind, source: &mut Source) -> Result<(), Refusal> {
         let mut update = kvm_sev_snp_launch_update {
             gfn_start: address / PAGE,
-            uaddr: contents.as_mut_ptr() as u64,
+            uaddr: source.0.as_mut_ptr() as u64,
             len: PAGE,
             type_: kind as u8,
             ..Default::default()
@@ -82,42 +99,55 @@ impl AmdSp<'_> {
 
     /// Adds the CPUID page. If the firmware refuses it, offers the firmware's own version once.
     pub fn add_cpuid_page(&self, address: u64, wanted: &CpuidPage) -> Result<(), LaunchError> {
-        let mut contents = [0; PAGE_SIZE];
-        wanted.write_to_prefix(&mut contents).expect("the leaves fit in a page");
-        match self.add_page(address, PageKind::Cpuid, &mut contents) {
-            Err(LaunchError::Firmware { status: INVALID_PARAMETER, .. })
-                if !contents.starts_with(wanted.as_bytes()) => {}
-            result => return result,
+        let mut source = Source([0; PAGE_SIZE]);
+        wanted.write_to_prefix(&mut source.0).expect("the leaves fit in a page");
+        match self.update(address, PageKind::Cpuid, &mut source) {
+            Err(Refusal { status: INVALID_PARAMETER, .. })
+                if !source.0.starts_with(wanted.as_bytes()) => {}
+            result => return Ok(result?),
         }
 
         let (allowed, _) =
-            CpuidPage::read_from_prefix(&contents).expect("the leaves fit in a page");
+            CpuidPage::read_from_prefix(&source.0).expect("the leaves fit in a page");
         for (wanted, allowed) in wanted.leaves.iter().zip(&allowed.leaves).filter(|(a, b)| a != b) {
             let (leaf, subleaf, from, to) =
                 (wanted.leaf, wanted.subleaf, wanted.output, allowed.output);
             log::info!("The AMD-SP changed CPUID {leaf:#x}.{subleaf} from {from:x?} to {to:x?}");
         }
-        self.add_page(address, PageKind::Cpuid, &mut contents)
+        Ok(self.update(address, PageKind::Cpuid, &mut source)?)
     }
 
     /// Measures and encrypts the state of every vCPU, and ends the launch.
     pub fn launch_finish(&self, host_data: [u8; 32]) -> Result<(), LaunchError> {
-        self.issue(&mut kvm_sev_snp_launch_finish { host_data, ..Default::default() })
+        Ok(self.issue(&mut kvm_sev_snp_launch_finish { host_data, ..Default::default() })?)
     }
 
-    fn issue<C: Command>(&self, parameters: &mut C) -> Result<(), LaunchError> {
+    fn issue<C: Command>(&self, parameters: &mut C) -> Result<(), Refusal> {
         let (data, sev_fd) = (&raw mut *parameters as u64, self.device.as_raw_fd() as u32);
         loop {
             let mut command = kvm_sev_cmd { id: C::ID, data, sev_fd, ..Default::default() };
-            let failure = match self.vm.encrypt_op_sev(&mut command) {
+            match self.vm.encrypt_op_sev(&mut command).map_err(|error| error.errno()) {
                 Ok(()) => return Ok(()),
-                Err(error) if error.errno() == libc::EAGAIN => continue,
-                Err(error) => failed(C::NAME)(error),
-            };
-            return Err(match command.error {
-                0 => failure.into(),
-                status => LaunchError::Firmware { failure, status },
-            });
+                Err(libc::EAGAIN) => {}
+                Err(errno) => return Err(Refusal { name: C::NAME, errno, status: command.error }),
+            }
+        }
+    }
+}
+
+/// A command that failed, with KVM's error number and the firmware's status.
+struct Refusal {
+    name: &'static str,
+    errno: i32,
+    status: u32,
+}
+
+impl From<Refusal> for LaunchError {
+    fn from(Refusal { name, errno, status }: Refusal) -> Self {
+        let failure = failed(name)(kvm_ioctls::Error::new(errno));
+        match status {
+            0 | NOT_CALLED => failure.into(),
+            status => Self::Firmware { failure, status },
         }
     }
 }

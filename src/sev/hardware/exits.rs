@@ -1,7 +1,7 @@
 //! The exits of an SNP vCPU. KVM serves the GHCB, and leaves only these to us.
 
 use kvm_bindings::{KVM_MEMORY_EXIT_FLAG_PRIVATE, KVM_SYSTEM_EVENT_SEV_TERM};
-use kvm_ioctls::{HypercallExit, VcpuExit, VcpuFd};
+use kvm_ioctls::{Error, HypercallExit, VcpuExit, VcpuFd};
 
 use super::{Hardware, KVM_HC_MAP_GPA_RANGE, set_private};
 use crate::ram::is_ram;
@@ -22,6 +22,10 @@ impl Hardware {
                 self.convert(address, pages.saturating_mul(PAGE), private)?;
                 *ret = 0;
                 Ok(None)
+            }
+            // KVM tells this from the next only by errno, and would report it again for ever.
+            Ok(VcpuExit::MemoryFault { gpa, .. }) if Error::last().errno() == libc::EHWPOISON => {
+                Err(RunError::FaultyMemory(gpa))
             }
             // The guest touched a page in the other state without asking first.
             Ok(VcpuExit::MemoryFault { flags, gpa, size }) => {

@@ -55,7 +55,7 @@ impl Hardware {
         for page in plan.pages() {
             match page.kind {
                 PageKind::Cpuid => amd_sp.add_cpuid_page(page.address, &common.cpuid)?,
-                kind => amd_sp.add_page(page.address, kind, &mut page.contents.clone())?,
+                _ => amd_sp.add_page(page)?,
             }
         }
         Ok((common.clone(), Self { common, host, private }))

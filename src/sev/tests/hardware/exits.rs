@@ -76,6 +76,13 @@ fn only_ram_is_converted() {
 }
 
 #[test]
+fn a_page_whose_ram_has_failed_ends_the_vm() {
+    KERNEL.with_borrow_mut(|kernel| kernel.is_poisoned = true);
+    let (result, _) = run(&[memory_fault(0x7000, true), halt()]);
+    assert!(matches!(result, Err(RunError::FaultyMemory(0x7000))), "{result:?}");
+}
+
+#[test]
 fn a_termination_names_the_part() {
     let (result, _) = run(&[exit(24, &[(32, 6), (36, 1), (40, Stop::Part(1).request())])]);
     let expected = "the guest ended the VM: the command line does not match its hash";

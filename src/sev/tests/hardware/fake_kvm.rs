@@ -1,7 +1,7 @@
 //! Stands in for a kernel with SEV-SNP, by replacing libc's `ioctl` and `open64` in this program.
 //!
 //! Every number here is written out from Linux 6.12's `linux/kvm.h` and `asm/kvm.h`, so that none
-//! of them comes from the bindings under test.
+//! of them comes from the bindings under test. Where Linux 7.2 is stricter, so is this.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -62,6 +62,10 @@ pub struct Kernel {
     pub busy: u32,
     /// How many more times the firmware refuses the CPUID page, and corrects one bit of it.
     pub corrections: u32,
+    /// A command that fails, with its error number and the firmware's status.
+    pub refusal: Option<(&'static str, c_int, u32)>,
+    /// Whether a memory fault is for a page whose RAM has failed.
+    pub is_poisoned: bool,
     /// What each `KVM_RUN` leaves in `struct kvm_run`.
     pub exits: VecDeque<Vec<u8>>,
     /// `struct kvm_run` as each `KVM_RUN` found it.
@@ -141,7 +145,14 @@ impl Kernel {
         }
         let parameters = memory(field(command, 8, 8), size);
         (call.name, call.bytes) = (name, parameters.to_vec());
+        if let Some((_, errno, status)) = self.refusal.filter(|refusal| refusal.0 == name) {
+            command[16..20].copy_from_slice(&status.to_le_bytes());
+            return Err(errno);
+        }
         if name == "KVM_SEV_SNP_LAUNCH_UPDATE" {
+            if !field(parameters, 8, 8).is_multiple_of(4096) {
+                return Err(libc::EINVAL);
+            }
             let page = memory(field(parameters, 8, 8), 4096);
             call.page = page.to_vec();
             if self.busy > 0 {
@@ -167,7 +178,8 @@ impl Kernel {
         }
         self.entries.push(entry);
         // KVM_EXIT_MEMORY_FAULT comes with an error.
-        if field(&exit, 8, 4) == 39 { Err(libc::EFAULT) } else { Ok(0) }
+        let errno = if self.is_poisoned { libc::EHWPOISON } else { libc::EFAULT };
+        if field(&exit, 8, 4) == 39 { Err(errno) } else { Ok(0) }
     }
 }
 

@@ -139,6 +139,31 @@ fn a_busy_amd_sp_is_asked_again() {
 }
 
 #[test]
+fn a_refusal_names_its_cause() {
+    let (init, start) = ("KVM_SEV_INIT2", "KVM_SEV_SNP_LAUNCH_START");
+    for (refusal, ending) in [
+        ((init, libc::EBUSY, 0), "`misc.max`"),
+        ((init, libc::EBUSY, u32::MAX), "busy (os error 16)"),
+        ((start, libc::EINVAL, 0), "a newer Linux or newer firmware"),
+        ((start, libc::EIO, 7), "do not meet the policy 0x3001f"),
+        ((start, libc::EIO, 1), "the AMD-SP's status is 0x1"),
+    ] {
+        KERNEL.with_borrow_mut(|kernel| kernel.refusal = Some(refusal));
+        let error = launch().err().unwrap().to_string();
+        assert!(error.ends_with(ending), "{error}");
+    }
+}
+
+#[test]
+fn a_stricter_policy_is_left_to_the_host() {
+    for policy in [0x2_0000, 0x3d3_0000] {
+        let settings = Settings { policy, ..Settings::default() };
+        ConfidentialVm::launch(&fake_kvm::open(), &plan(), &settings).unwrap();
+        assert_eq!(field(&named(&calls(), "KVM_SEV_SNP_LAUNCH_START")[0].bytes, 0, 8), policy);
+    }
+}
+
+#[test]
 fn a_corrected_cpuid_page_is_offered_once() {
     KERNEL.with_borrow_mut(|kernel| kernel.corrections = 1);
     launch().unwrap();

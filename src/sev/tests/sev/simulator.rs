@@ -295,7 +295,9 @@ fn a_launch_never_falls_back_or_weakens() {
     assert!(refusal(true, 0x30000).contains("C-bit at position 51, but this VM has it at 38"));
     assert!(refusal(true, 0xb0000).contains("allows debugging"));
     assert!(refusal(false, 0x70000).contains("migration agent"));
-    assert!(refusal(false, 0x20000).contains("make it 196608 (0x30000)"));
+    for policy in [0x10000, 0x23_0000, 0x403_0000] {
+        assert!(refusal(false, policy).contains("make it 196608 (0x30000)"));
+    }
     match hushfire_sev::probe(&kvm) {
         Ok(()) => crate::skip("its last check needs a host without SEV-SNP"),
         Err(why) => assert_eq!(refusal(false, 0x3001f), why.to_string()),
