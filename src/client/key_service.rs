@@ -34,6 +34,9 @@ pub enum FetchError {
     /// There is nothing to ask for.
     #[error("cannot fetch the VCEK: the host has hidden its chip's ID from the report")]
     HiddenChip,
+    /// Its address at the service is not known.
+    #[error("cannot fetch the VCEK: the report's processor is not a Milan, a Genoa or a Turin")]
+    UnknownProcessor,
 }
 
 /// A key service, and where its answers are kept.
@@ -78,7 +81,7 @@ impl KeyService {
             Ok(endorsement)
         };
         let mut attempts = paths.iter().map(|path| self.fetch("the VCEK", path, signer));
-        let first = attempts.next().expect("a chip is of some generation");
+        let first = attempts.next().ok_or(FetchError::UnknownProcessor)?;
         first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
     }
 

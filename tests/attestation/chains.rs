@@ -88,6 +88,13 @@ fn a_signature_does_not_excuse_what_a_report_says() {
 }
 
 #[test]
+fn a_hidden_chip_id_leaves_the_signature_to_tell_the_chip() {
+    let hidden = report("vcek", &[(0x1a0, &[0; 64])]);
+    assert_says(outcome(amd(&["old-vcek.pem", "vcek.pem"]), &hidden, 0), "passed: the VCEK of");
+    assert_says(outcome(amd(&["old-vcek.pem"]), &hidden, 0), "signature is not valid");
+}
+
+#[test]
 fn firmware_that_was_updated_after_the_launch_misses_the_floor() {
     let root = Root::Amd(amd(&["vcek.pem"]).into());
     let expected = Expected { tcb_floor: Tcb { snp: pki::TCB[6], ..Tcb::default() }, ..expected() };

@@ -79,6 +79,7 @@ fn only_what_is_missing_and_can_be_had_is_asked_for() {
     let check = |files, report| outcome(fetching(&mock, &cache, files), &report, 0);
     assert_says(check(&["vcek.pem", "clean.crl"], report("vcek", &[])), "passed");
     assert_says(check(&[], report("vcek", &[(0x1a0, &[0; 64])])), "hidden its chip's ID");
+    assert_says(check(&[], report("vcek", &[(0x188, &[0x1a, 0x50])])), "not a Milan, a Genoa or");
     assert_says(check(&[], report("vlek", &[])), "without the certificate");
     assert_eq!(mock.requests(), [""; 0]);
 
