@@ -5,36 +5,10 @@
 #
 # Every file stays in the new directory that the first argument names. The second is the broker's.
 set -eu
+. "$(dirname "$0")/host.sh"
 mkdir "$1"
 cd "$1"
-address=$2 started=''
-trap 'kill $started; wait 2>/dev/null' EXIT
-trap 'exit 130' INT TERM
-
-start() {
-    "$@" >>processes.log 2>&1 &
-    started="$started $!"
-}
-
-api() {
-    vmm=$1 method=$2 route=$3
-    shift 3
-    curl -sS --fail-with-body --unix-socket "$vmm.sock" -X "$method" "http://localhost$route" "$@"
-}
-
-start_vmm() {
-    start firecracker --api-sock "$1.sock"
-    until [ -S "$1.sock" ]; do kill -0 $!; sleep 0.1; done
-    api "$1" PATCH /monitor/maintenance -d '{"brokers": ["broker.sock"]}'
-}
-
-boot() {
-    start_vmm "$1"
-    api "$1" PUT /machine-config -d '{"vcpu_count": 1, "mem_size_mib": 1024}'
-    api "$1" PUT /boot-source -d '{"kernel_image_path": "monitor.bzImage"}'
-    api "$1" PUT /sev-config -d '{"snp": true, "simulate": true}'
-    api "$1" PUT /actions -d '{"action_type": "InstanceStart"}'
-}
+address=$2
 
 # The user attests a VM. With the same key and options, the deployment stays the same.
 seal() {
@@ -60,11 +34,9 @@ EOF
 provider=$(hushfire key new provider.key --simulate)
 broker_key=$(hushfire broker key broker.key --simulate)
 echo "{\"version\": 1, \"key_path\": \"broker.key\", \"providers\": [\"$provider\"]}" >broker.json
-start hushfire broker serve broker.json --simulate --listen "$address"
-until curl -s -o /dev/null "http://$address"; do kill -0 $!; sleep 0.1; done
+start_broker "$address"
 
-# The host gives its VMMs a way to that broker, and runs the function once.
-start socat UNIX-LISTEN:broker.sock,fork "TCP:$address"
+# The host runs the function once.
 hushfire image monitor.bzImage
 boot first
 seal first Ada

@@ -10,5 +10,6 @@ mod openwhisk;
 mod outside;
 mod receipts;
 mod redis;
+mod samples;
 mod sdk;
 mod tunnel;

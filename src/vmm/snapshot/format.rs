@@ -136,3 +136,23 @@ pub(super) mod config_file {
         VmConfig::from_json(<&[u8]>::deserialize(input)?).map_err(de::Error::custom)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// It is not loaded, which needs a processor like the one that it was made on.
+    #[test]
+    fn each_release_s_sample_of_a_plain_vm_is_read() {
+        let samples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/samples"));
+        let paths = samples.unwrap().map(|entry| entry.unwrap().path().join("plain.state"));
+        let paths: Vec<_> = paths.filter(|path| path.exists()).collect();
+        assert!(!paths.is_empty());
+        for path in paths {
+            let [Record::Plain(state)] = &read(&path).unwrap()[..] else { panic!("{path:?}") };
+            assert_eq!(state.config.machine_config.mem_size_mib, 16);
+        }
+    }
+}
