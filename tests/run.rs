@@ -204,3 +204,14 @@ fn no_signal_leaves_a_process_or_a_socket() {
         }
     }
 }
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = "source <(hushfire completions bash); COMP_WORDS=(hushfire deploy --keep) COMP_CWORD=2; \
+                  _hushfire hushfire --keep deploy; echo $COMPREPLY";
+    let mut bash = Command::new("bash");
+    assert_eq!(
+        succeeds(bash.args(["-c", script]).env("PATH", common::our_path())),
+        "--keep-previous\n"
+    );
+}

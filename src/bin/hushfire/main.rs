@@ -2,6 +2,7 @@
 
 mod broker;
 mod broker_config;
+mod completions;
 mod deploy;
 mod doctor;
 mod event;
@@ -67,6 +68,7 @@ enum Command {
     #[command(subcommand)]
     Broker(broker::Broker),
     Doctor(doctor::Doctor),
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -90,6 +92,7 @@ fn main() -> ExitCode {
         Command::Open(command) => command.execute(),
         Command::Broker(command) => command.execute(),
         Command::Doctor(command) => command.execute(),
+        Command::Completions(command) => command.execute(),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }
