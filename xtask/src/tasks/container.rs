@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::release::{self, tar};
 use super::workspace::Workspace;
 use super::{setup, step};
 
@@ -20,8 +21,7 @@ pub fn set_up() -> Result<()> {
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     set_up()?;
-    let mut build = workspace.cargo("build --locked --release --package hushfire");
-    step::command("Building the programs (a few minutes at first)", &mut build)?;
+    release::build(workspace)?;
     let (programs, directory) =
         (workspace.target.join("release"), workspace.target.join("container"));
     step::narrate("Packing the image", || pack(&programs, &directory))?;
@@ -64,15 +64,6 @@ fn pack(programs: &Path, directory: &Path) -> Result<()> {
     ]))?;
     fs::remove_file(layer)?;
     Ok(fs::remove_dir_all(layout)?)
-}
-
-/// Archives the names and contents of files in `from`, and nothing that differs between builds.
-fn tar(from: &Path, archive: &Path) -> Command {
-    let mut tar = Command::new("tar");
-    tar.args(["--create", "--format=ustar", "--sort=name", "--mtime=@0", "--mode=0755"]);
-    tar.args(["--owner=0", "--group=0", "--numeric-owner", "--hard-dereference"]);
-    tar.arg("--file").arg(archive).arg("--directory").arg(from);
-    tar
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The command line, and the tasks that are a single step.
 
+mod audit;
 mod bench;
 mod clients;
 mod cluster;
@@ -9,6 +10,7 @@ mod demo;
 mod hardware;
 mod kernel;
 mod lint;
+mod release;
 mod sdk;
 mod setup;
 mod step;
@@ -46,6 +48,13 @@ xflags::xflags! {
         cmd clients {}
         /// Build the Python SDK's wheel in target/wheels.
         cmd sdk {}
+        /// Build an archive of the programs and the SDK's wheel in target/dist.
+        cmd release {}
+        /// Check the dependencies' licences, and look for advisories against them.
+        cmd audit {
+            /// Use the advisories that were fetched last time.
+            optional --offline
+        }
         /// Build a node's container image in target/container.
         cmd container {}
         /// Run three nodes on Nomad, with a registry, a balancer and a broker, until Ctrl-C.
@@ -94,6 +103,8 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Sdk(_) => sdk::release(&workspace)?,
+        XtaskCmd::Release(_) => release::run(&workspace)?,
+        XtaskCmd::Audit(Audit { offline }) => audit::run(&workspace, offline)?,
         XtaskCmd::Container(_) => container::run(&workspace)?,
         XtaskCmd::Cluster(Cluster { programs }) => cluster::run(&workspace, programs)?,
         XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,

@@ -18,7 +18,8 @@ pub fn for_tests(workspace: &Workspace) -> Result<()> {
     build(workspace, "dev", "tmp/wheel")
 }
 
-fn build(workspace: &Workspace, profile: &str, directory: &str) -> Result<()> {
+/// Builds it in `directory` within the target directory, which is emptied first.
+pub fn build(workspace: &Workspace, profile: &str, directory: &str) -> Result<()> {
     // Its users take the only wheel there, and the first time there is no such directory.
     let _ = fs::remove_dir_all(workspace.target.join(directory));
     let mut maturin = Command::new(setup::python_tools(workspace)?.join("maturin"));
