@@ -84,14 +84,18 @@ impl Buffers {
         }
     }
 
-    /// Fills `bytes` from the front, and consumes as many.
-    pub fn take_into(&mut self, bytes: &mut [u8]) -> Result<(), Fault> {
+    /// Fills `bytes` from the front, and consumes nothing.
+    pub fn load_into(&self, bytes: &mut [u8]) -> Result<(), Fault> {
         let copied = self.slices().try_fold(0, |done, slice| {
             (done < bytes.len()).then(|| done + slice.copy_to(&mut bytes[done..])).ok_or(done)
         });
         let (Ok(copied) | Err(copied)) = copied;
-        self.skip(copied);
         if copied == bytes.len() { Ok(()) } else { Err(Fault::ShortBuffer) }
+    }
+
+    /// Fills `bytes` from the front, and consumes as many.
+    pub fn take_into(&mut self, bytes: &mut [u8]) -> Result<(), Fault> {
+        self.load_into(bytes).map(|()| self.skip(bytes.len()))
     }
 
     /// Consumes a value from the front.

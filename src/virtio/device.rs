@@ -56,6 +56,9 @@ pub trait Device: Send + 'static {
     /// Lets go of the driver's buffers. None of them is touched after this returns.
     fn reset(&mut self) {}
 
+    /// The same for the buffers of one queue, which its driver has stopped for good.
+    fn release(&mut self, _queue: usize) {}
+
     /// Waits for the requests that the host's kernel is working on, and completes them.
     fn settle(&mut self, _queues: &mut [Queue], _turn: &mut Turn) -> Result<(), Fault> {
         Ok(())

@@ -103,8 +103,7 @@ impl<D: Device + ?Sized> Mmio<D> {
         let before = registers.device.config_space();
         let result = action(&mut registers.device);
         if registers.device.config_space() != before {
-            registers.config_generation = registers.config_generation.wrapping_add(1);
-            self.raise(VIRTIO_MMIO_INT_CONFIG);
+            self.raise(registers.config_has_changed());
         }
         signal(&self.doorbell);
         result
@@ -135,10 +134,7 @@ impl<D: Device + ?Sized> Mmio<D> {
 
     pub(crate) fn restore(&self, saved: SavedDevice) -> Result<(), RestoreError> {
         // An interrupt may have been on its way to KVM, and a second does no harm.
-        match self.lock().restore(saved)? {
-            0 => {}
-            causes => self.raise(causes),
-        }
+        self.raise(self.lock().restore(saved)?);
         signal(&self.doorbell);
         Ok(())
     }
@@ -180,9 +176,7 @@ impl<D: Device + ?Sized> Mmio<D> {
             registers.stop(&fault, now);
             causes |= VIRTIO_MMIO_INT_CONFIG;
         }
-        if causes != 0 {
-            self.raise(causes);
-        }
+        self.raise(causes);
         deadline
     }
 
@@ -201,6 +195,9 @@ impl<D: Device + ?Sized> Mmio<D> {
     }
 
     fn raise(&self, causes: u32) {
+        if causes == 0 {
+            return;
+        }
         self.interrupt_status.fetch_or(causes, Ordering::SeqCst);
         signal(&self.interrupt);
         self.counts.count(Count::Interrupts);

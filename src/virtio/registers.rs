@@ -22,7 +22,7 @@ const STOPPED: u32 = VIRTIO_CONFIG_S_NEEDS_RESET | VIRTIO_CONFIG_S_FAILED;
 pub struct Registers<D: Device + ?Sized> {
     identity: Identity,
     written: Written,
-    pub config_generation: u32,
+    config_generation: u32,
     pub complaints: Complaints,
     pub queues: Vec<Queue>,
     pub device: D,
@@ -110,6 +110,13 @@ impl<D: Device + ?Sized> Registers<D> {
         self.complaints.log(now, format_args!("has stopped, because {fault}"));
     }
 
+    /// Notes a change to the configuration space, and gives the causes of the interrupt that is due.
+    pub fn config_has_changed(&mut self) -> u32 {
+        self.config_generation = self.config_generation.wrapping_add(1);
+        // A device is silent from a reset until a driver turns to it (section 2.4.1).
+        if self.written.status == 0 { 0 } else { VIRTIO_MMIO_INT_CONFIG }
+    }
+
     pub fn save(&mut self, interrupt_status: u32) -> SavedDevice {
         let mut written = self.written.clone();
         for (layout, queue) in written.layouts.iter_mut().zip(&self.queues) {
@@ -149,8 +156,7 @@ impl<D: Device + ?Sized> Registers<D> {
         if self.device.config_space() == saved.config_space {
             return Ok(saved.interrupt_status);
         }
-        self.config_generation = self.config_generation.wrapping_add(1);
-        Ok(saved.interrupt_status | VIRTIO_MMIO_INT_CONFIG)
+        Ok(saved.interrupt_status | self.config_has_changed())
     }
 
     fn reset(&mut self) {
@@ -177,6 +183,7 @@ impl<D: Device + ?Sized> Registers<D> {
         match register {
             VIRTIO_MMIO_QUEUE_READY if value == 0 => {
                 layout.ready = false;
+                self.device.release(*selected_queue);
                 self.queues[*selected_queue].stop();
             }
             // A queue must not move under a device that may hold its buffers.

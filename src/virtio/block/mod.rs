@@ -134,6 +134,10 @@ impl Device for Block {
         self.uring.iter_mut().for_each(Uring::drain);
     }
 
+    fn release(&mut self, _queue: usize) {
+        self.reset();
+    }
+
     fn settle(&mut self, queues: &mut [Queue], turn: &mut Turn) -> Result<(), Fault> {
         self.uring.as_mut().map_or(Ok(()), |uring| uring.settle(&mut queues[0], turn))
     }

@@ -62,6 +62,7 @@ impl Request {
             }
             VIRTIO_BLK_T_GET_ID if writable.store(0, &disk.serial).is_ok() => {
                 self.delivered = disk.serial.len();
+                writable.skip(self.delivered);
                 return Ok(Some(VIRTIO_BLK_S_OK));
             }
             VIRTIO_BLK_T_IN | VIRTIO_BLK_T_OUT | VIRTIO_BLK_T_GET_ID => {
@@ -135,6 +136,8 @@ impl Request {
 
     pub fn finish(&self, status: u32, queue: &mut Queue) -> Result<(), Fault> {
         self.status.store(0, &(status as u8))?;
-        queue.complete(self.chain.head, self.delivered + 1)
+        // The length vouches for an unbroken run from the first byte (section 2.7.8.2).
+        let reaches_status = self.chain.writable.is_empty();
+        queue.complete(self.chain.head, self.delivered + usize::from(reaches_status))
     }
 }

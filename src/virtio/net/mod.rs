@@ -3,6 +3,7 @@
 mod config;
 mod receiver;
 mod tap;
+mod terms;
 mod transmitter;
 
 use std::fs::File;
@@ -15,6 +16,7 @@ use virtio_bindings::virtio_net::*;
 
 pub use self::config::{InterfaceConfig, InterfaceUpdate, MacAddress};
 use self::receiver::Receiver;
+use self::terms::Terms;
 use crate::counts::Count;
 use crate::device::{Device, Fault, Identity, Turn, features};
 use crate::mmds::{Endpoint, Mmds};
@@ -24,8 +26,10 @@ use crate::rate_limiter::RateLimiter;
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
 pub(crate) const HEADER_SIZE: usize = size_of::<virtio_net_hdr_v1>();
-/// The largest IPv6 packet, behind an Ethernet header with a VLAN tag.
-const MAX_FRAME_SIZE: usize = HEADER_SIZE + 18 + 40 + 65_535;
+/// An Ethernet header with a VLAN tag.
+const LINK_HEADER_SIZE: usize = 18;
+/// That of the largest IPv6 packet.
+const MAX_FRAME_SIZE: usize = HEADER_SIZE + LINK_HEADER_SIZE + 40 + 65_535;
 /// Section 5.1.4.1.
 const MIN_MTU: u16 = 68;
 
@@ -65,7 +69,7 @@ pub enum Error {
 pub struct Net {
     id: String,
     mac: Option<MacAddress>,
-    mtu: Option<u16>,
+    terms: Terms,
     tap: File,
     /// False only if the tap was empty when it was last read, and has not signalled since.
     tap_has_frames: bool,
@@ -89,7 +93,7 @@ impl Net {
         Self {
             id: config.iface_id.clone(),
             mac: config.guest_mac,
-            mtu: config.mtu,
+            terms: Terms { features: 0, mtu: config.mtu },
             tap,
             tap_has_frames: true,
             new_features: None,
@@ -142,7 +146,15 @@ impl Net {
                     continue;
                 }
                 None => match room.read_from(&self.tap) {
-                    Ok(len @ 1..) => len,
+                    Ok(len @ 1..) => match self.terms.objection(room, len)? {
+                        None => len,
+                        // It has used no buffer, so only this ends a turn in a flood of them.
+                        Some(why) => {
+                            turn.complain(format_args!("has dropped a frame that {why}"));
+                            turn.wake_at(turn.now);
+                            break;
+                        }
+                    },
                     Err(cause) if cause.kind() != WouldBlock => return Err(cause.into()),
                     _ => {
                         self.tap_has_frames = false;
@@ -161,7 +173,7 @@ impl Net {
 impl Device for Net {
     fn identity(&self) -> Identity {
         let mac = u64::from(self.mac.is_some()) << VIRTIO_NET_F_MAC;
-        let mtu = u64::from(self.mtu.is_some()) << VIRTIO_NET_F_MTU;
+        let mtu = u64::from(self.terms.mtu.is_some()) << VIRTIO_NET_F_MTU;
         Identity {
             name: format!("network interface {:?}", self.id),
             kind: VIRTIO_ID_NET,
@@ -173,11 +185,12 @@ impl Device for Net {
 
     fn config_space(&self) -> Vec<u8> {
         let unused_status_and_queue_pairs = [0; 4];
-        let mtu = self.mtu.unwrap_or(0).to_le_bytes();
+        let mtu = self.terms.mtu.unwrap_or(0).to_le_bytes();
         [&self.mac.unwrap_or_default().0[..], &unused_status_and_queue_pairs, &mtu].concat()
     }
 
     fn activate(&mut self, features: u64) {
+        self.terms.features = features;
         self.receiver = Receiver::new(features & MERGED_BUFFERS != 0);
         (self.new_features, self.tap_has_frames) = (Some(features), true);
     }
@@ -195,6 +208,12 @@ impl Device for Net {
 
     fn reset(&mut self) {
         self.receiver = Receiver::default();
+    }
+
+    fn release(&mut self, queue: usize) {
+        if queue == RECEIVE_QUEUE {
+            self.reset();
+        }
     }
 
     fn limiters(&mut self) -> Vec<&mut RateLimiter> {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use virtio_bindings::virtio_mmio::{VIRTIO_MMIO_CONFIG, VIRTIO_MMIO_INT_CONFIG};
+use virtio_bindings::virtio_mmio::*;
 use zerocopy::IntoBytes;
 
 use super::driver::Driver;
@@ -39,4 +39,16 @@ fn statistics_are_asked_for_at_each_interval() {
         assert!(driver.used(2).is_some());
     }
     assert!(driver.device.with(|balloon| balloon.set_polling_interval(0)).is_err());
+}
+
+#[test]
+fn a_device_without_a_driver_raises_no_interrupt() {
+    let mut driver = balloon();
+    driver.set(VIRTIO_MMIO_STATUS, 0);
+    driver.device.with(|balloon| balloon.resize(2));
+    assert_eq!((driver.interrupt(), driver.get(VIRTIO_MMIO_CONFIG)), (None, 512));
+
+    let config = BalloonConfig { stats_polling_interval_s: 5, ..Default::default() };
+    driver.move_to(Balloon::new(&config)).unwrap();
+    assert_eq!((driver.interrupt(), driver.get(VIRTIO_MMIO_CONFIG_GENERATION)), (None, 2));
 }

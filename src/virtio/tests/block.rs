@@ -86,6 +86,22 @@ fn a_bad_request_fails_alone() {
 }
 
 #[test]
+fn the_used_length_covers_only_what_was_written() {
+    let disk = disk();
+    for mut driver in drives(config(disk.path())) {
+        for (kind, sector, room, expected) in [
+            (VIRTIO_BLK_T_IN, SECTORS, 512, 0),
+            (VIRTIO_BLK_T_GET_ID, 0, 20, 21),
+            (VIRTIO_BLK_T_GET_ID, 0, 512, 20),
+            (VIRTIO_BLK_T_DISCARD, 0, 0, 1),
+        ] {
+            driver.offer(0, &[&header(kind, sector)], &[room, 1]);
+            assert_eq!(driver.await_used(0).1, expected, "{kind} {room}");
+        }
+    }
+}
+
+#[test]
 fn the_hosts_errors_reach_the_guest_and_in_moderation_the_log() {
     struct Log(std::sync::Mutex<String>);
     impl log::Log for Log {

@@ -125,6 +125,19 @@ fn a_full_backlog_or_no_listener_resets_at_once() {
 }
 
 #[test]
+fn a_reset_has_its_packet_s_type_or_its_connection_s_credit() {
+    let mut guest = Guest::new();
+    let _stream = guest.connect();
+    guest.send(Header { socket_type: 9.into(), ..own(op::DATA) }, b"other");
+    assert_eq!(guest.expect(op::RESET).0.socket_type, 9);
+
+    guest.send(own(op::DATA), b"four");
+    guest.send(Header { flags: done::BOTH.into(), ..own(op::SHUTDOWN) }, &[]);
+    let (reset, _) = guest.expect(op::RESET);
+    assert_eq!((reset.buffer_size.get(), reset.forwarded.get()), (64 << 10, 4));
+}
+
+#[test]
 fn a_closed_peer_raises_no_sigpipe() {
     // Blocked, the signal stays pending, although a Rust program ignores it.
     vmm_sys_util::signal::block_signal(libc::SIGPIPE).unwrap();

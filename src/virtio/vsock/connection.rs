@@ -147,16 +147,20 @@ impl Connection {
 
     /// The next packet for the guest, but for its addresses. Its data goes to `room`.
     pub fn next_packet(&mut self, room: &mut Buffers) -> Option<Header> {
-        let mut header = match self.phase {
+        let header = match self.phase {
             Phase::Requesting => self.enter(Phase::AwaitingResponse, op::REQUEST),
             Phase::Responding => self.enter(Phase::Open, op::RESPONSE),
             Phase::Open => self.read(room).or_else(|| self.notice())?,
             Phase::AwaitingResponse | Phase::Abandoned => return None,
         };
-        header.buffer_size.set(BUFFER_SIZE as u32);
-        header.forwarded.set(self.forwarded.0);
         (self.forwarded_told, self.credit_requested) = (self.forwarded, false);
-        Some(header)
+        Some(self.with_credit(header))
+    }
+
+    /// Every packet of a connection states the guest's credit, even its reset.
+    pub fn with_credit(&self, header: Header) -> Header {
+        let (buffer_size, forwarded) = ((BUFFER_SIZE as u32).into(), self.forwarded.0.into());
+        Header { buffer_size, forwarded, ..header }
     }
 
     fn enter(&mut self, phase: Phase, op: u16) -> Header {

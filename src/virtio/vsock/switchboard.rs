@@ -27,7 +27,7 @@ pub struct Switchboard {
     by_socket: BTreeMap<RawFd, Ports>,
     /// The connections with news for the guest, in the order of their turns.
     line: VecDeque<Ports>,
-    resets: VecDeque<Ports>,
+    resets: VecDeque<(Ports, Header)>,
     deadlines: BTreeMap<Ports, Instant>,
     pub calls_made: u32,
 }
@@ -106,14 +106,16 @@ impl Switchboard {
             connection.take_request(header);
             self.add(ports, connection, turn);
         } else if header.op != op::RESET {
-            self.resets.push_back(ports);
+            // In another type than the packet's, it would end a stream that has the same ports.
+            let reset = Header { socket_type: header.socket_type, ..Header::new(op::RESET) };
+            self.resets.push_back((ports, reset));
         }
     }
 
     /// The next packet for the guest. Its data goes to `room`.
     pub fn next_packet(&mut self, room: &mut Buffers, turn: &Turn) -> Option<(Ports, Header)> {
-        if let Some(ports) = self.resets.pop_front() {
-            return Some((ports, Header::new(op::RESET)));
+        if let Some(reset) = self.resets.pop_front() {
+            return Some(reset);
         }
         let ports = self.line.pop_front()?;
         let header = self.connections.get_mut(&ports)?.next_packet(room);
@@ -177,7 +179,7 @@ impl Switchboard {
         self.by_socket.remove(&connection.socket.as_raw_fd());
         // In these phases the guest knows of no connection.
         if !matches!(connection.phase, Phase::Requesting | Phase::Abandoned) {
-            self.resets.push_back(ports);
+            self.resets.push_back((ports, connection.with_credit(Header::new(op::RESET))));
         }
     }
 }
