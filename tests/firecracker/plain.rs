@@ -117,6 +117,29 @@ fn what_cannot_boot_is_named() {
 }
 
 #[test]
+fn a_kernel_s_headers_are_heeded() {
+    require_kvm!();
+    let refuses = |kernel: &[u8], fields: &[(usize, &[u8])], cause| {
+        let mut kernel = kernel.to_vec();
+        fields.iter().for_each(|(at, bytes)| kernel[*at..][..bytes.len()].copy_from_slice(bytes));
+        Directory::new().with("kernel", kernel).boot(&config(32)).assert_failed(1, cause);
+    };
+    let bz_image = guests::bz_image("", &[guests::reset()]);
+    // syssize; cmdline_size; kernel_alignment and relocatable_kernel.
+    refuses(&bz_image, &[(0x1f4, &[0, 1])], "shorter than its setup header says");
+    refuses(&bz_image, &[(0x238, &[5, 0])], "this kernel takes at most 5");
+    refuses(&bz_image, &[(0x230, &[0, 0, 0, 4, 1])], "the kernel does not fit");
+
+    let kernel = elf(&[guests::reset()]);
+    // e_machine, for AArch64.
+    refuses(&kernel, &[(18, &[183])], "it is not for x86-64");
+    // e_phoff and e_phnum, for a new table with a second segment that is all zeros.
+    let zeros = [1, 0, 0, 31 << 20, 0, 2 << 20, 1].map(u64::to_le_bytes);
+    let longer = [&kernel, &kernel[64..120], zeros.as_flattened()].concat();
+    refuses(&longer, &[(32, &kernel.len().to_le_bytes()), (56, &[2])], "the kernel does not fit");
+}
+
+#[test]
 fn transparent_huge_pages_are_asked_for_all_of_the_memory() {
     require_kvm!();
     if !fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap() {

@@ -12,10 +12,14 @@ const HEADER_OFFSET: usize = 0x1f1;
 const SECTOR: usize = 512;
 /// The first boot protocol with `xloadflags`.
 const MIN_PROTOCOL: u16 = 0x20c;
+/// The first whose header goes on to `kernel_info_offset`.
+const KERNEL_INFO_PROTOCOL: u16 = 0x20f;
+/// The unit of `syssize`.
+const PARAGRAPH: u64 = 16;
 
 /// What a loader needs to know of a bzImage file.
 pub struct BzImage {
-    /// The setup header, as the file has it.
+    /// The setup header. Fields that its protocol lacks are zero.
     pub header: setup_header,
     /// The size of the real-mode part, which precedes the protected-mode part.
     pub setup_size: u64,
@@ -33,7 +37,7 @@ impl BzImage {
     pub fn parse(file: &[u8]) -> Result<Self, PlanError> {
         let refuse = |why| Err(PlanError::NotBzImage(why));
         let header = file.get(HEADER_OFFSET..HEADER_OFFSET + size_of::<setup_header>());
-        let Some(&header) = header.and_then(setup_header::from_slice) else {
+        let Some(mut header) = header.and_then(setup_header::from_slice).copied() else {
             return refuse("it is too short to have a setup header");
         };
         if header.boot_flag != 0xaa55 || header.header.to_le_bytes() != *b"HdrS" {
@@ -43,12 +47,18 @@ impl BzImage {
             return refuse("it has no 64-bit entry point");
         }
 
+        if header.version < KERNEL_INFO_PROTOCOL {
+            header.kernel_info_offset = 0;
+        }
+
         let setup_sectors = if header.setup_sects == 0 { 4 } else { header.setup_sects.into() };
         let setup_size = (1 + setup_sectors) * SECTOR;
         let compressed_start = u64::from(header.payload_offset);
         let compressed = compressed_start..compressed_start + u64::from(header.payload_length);
-        if (file.len().saturating_sub(setup_size) as u64)
-            < compressed.end.max(Self::ENTRY_OFFSET + 1)
+        let len = file.len().saturating_sub(setup_size) as u64;
+        // The code that unpacks the data follows it, so only `syssize` shows that to be whole.
+        if len < compressed.end.max(Self::ENTRY_OFFSET + 1)
+            || len.div_ceil(PARAGRAPH) < header.syssize.into()
         {
             return refuse("it is shorter than its setup header says");
         }
@@ -56,5 +66,15 @@ impl BzImage {
         let version = file.get(SECTOR + usize::from(header.kernel_version)..);
         let is_monitor = version.is_some_and(|v| v.starts_with(MONITOR_VERSION_PREFIX.as_bytes()));
         Ok(Self { header, setup_size: setup_size as u64, compressed, is_monitor })
+    }
+
+    /// The end of the memory that it unpacks itself in, if it is loaded at `load`.
+    pub fn unpacked_end(&self, load: u64) -> u64 {
+        let setup_header { pref_address, kernel_alignment, init_size, .. } = self.header;
+        let start = match self.header.relocatable_kernel {
+            0 => Some(pref_address),
+            _ => load.max(pref_address).checked_next_multiple_of(kernel_alignment.max(1).into()),
+        };
+        start.map_or(u64::MAX, |start| start.saturating_add(init_size.into()))
     }
 }

@@ -50,10 +50,14 @@ impl<'a> Kernel<'a> {
 
     /// The whole file is one piece, so that its hash is the one that `sha256sum` prints.
     fn from_bz_image(file: &'a [u8]) -> Result<Self, PlanError> {
-        let BzImage { header, setup_size, compressed, is_monitor } = BzImage::parse(file)?;
+        let image = BzImage::parse(file)?;
+        let BzImage { mut header, setup_size, ref compressed, is_monitor } = image;
         let load = header.pref_address;
         if !(boot_data::ACPI_TABLES + setup_size..HOLE.start).contains(&load) {
             return Err(PlanError::LoadAddress(load));
+        }
+        if header.relocatable_kernel != 0 {
+            header.code32_start = load as u32;
         }
         let start = load - setup_size;
         let file_end = start + file.len() as u64;
@@ -62,7 +66,7 @@ impl<'a> Kernel<'a> {
             header,
             pieces: vec![(start, file)],
             entry: load + BzImage::ENTRY_OFFSET,
-            extent: start..file_end.max(load + u64::from(header.init_size)),
+            extent: start..file_end.max(image.unpacked_end(load)),
             code: vec![load..load + compressed.start, load + compressed.end..file_end],
         })
     }

@@ -54,6 +54,12 @@ fn load(board: &Board, config: &VmConfig, source: &BootSource) -> Result<Entry, 
     let command_line = source.plain_command_line(&arguments)?;
     let (memory, vcpu_count) = (board.memory(), config.machine_config.vcpu_count);
     let Loaded { entry, end, initrd } = kernel::load(memory, source)?;
+    // A kernel would cut the line short in silence, and lose the devices at its end.
+    if let Entry::Linux(_, Some(header)) = entry
+        && command_line.len() > header.cmdline_size as usize
+    {
+        return Err(Error::CommandLine { len: command_line.len(), limit: header.cmdline_size });
+    }
     // All else that is written here lies below the kernel.
     dirty_pages::mark(board.hardware(), 0..end);
     dirty_pages::mark(board.hardware(), initrd.clone().unwrap_or_default());

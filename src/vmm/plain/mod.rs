@@ -48,6 +48,8 @@ pub enum Error {
     HugePages(u32, io::Error),
     #[error("the {0} does not fit in the guest's memory: raise `mem_size_mib`")]
     DoesNotFit(&'static str),
+    #[error("the command line has {len} bytes, but this kernel takes at most {limit}")]
+    CommandLine { len: usize, limit: u32 },
     #[error("cannot write to the guest's memory: {0}")]
     Write(#[from] GuestMemoryError),
     #[error("the guest shut its vCPU down with a triple fault")]

@@ -223,6 +223,7 @@ fn a_bad_spec_is_refused_with_its_cause() {
     let with = |header| kernel::bzimage(header, "6.12.0");
     let old = with(setup_header { version: 0x20b, ..kernel::header() });
     let low = with(setup_header { pref_address: MIB, ..kernel::header() });
+    let without_unpacker = with(setup_header { syssize: 4096 / 16 + 1, ..kernel::header() });
     let without_snp = with(kernel::header());
     let (huge, long) = (vec![0; 800 << 20], "x".repeat(2048));
     for (spec, cause) in [
@@ -235,6 +236,7 @@ fn a_bad_spec_is_refused_with_its_cause() {
         (spec(&[0; 9000]), "not a 64-bit bzImage: it has no setup header"),
         (spec(&old), "not a 64-bit bzImage: it has no 64-bit entry point"),
         (spec(&kernel[..3000]), "not a 64-bit bzImage: it is shorter than its setup header says"),
+        (spec(&without_unpacker), "it is shorter than its setup header says"),
         (spec(&low), "asks to be loaded at 0x100000"),
         (LaunchSpec { initrd: Some(b""), ..base }, "the initrd is empty"),
         (LaunchSpec { initrd_sha256: Some([0; 32]), ..base }, "but no initrd"),
@@ -253,6 +255,23 @@ fn a_bad_spec_is_refused_with_its_cause() {
         let error = LaunchPlan::new(&spec).err().expect(cause).to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_relocatable_kernel_gets_room_where_it_will_run() {
+    let header = setup_header {
+        version: 0x20d,
+        kernel_info_offset: 7,
+        relocatable_kernel: 1,
+        kernel_alignment: 16 * MIB as u32,
+        pref_address: 17 * MIB,
+        ..kernel::header()
+    };
+    let kernel = [&kernel::bzimage(header, "6.12.0")[..], &kernel::PVALIDATE].concat();
+    let plan = LaunchPlan::new(&LaunchSpec { initrd: Some(b"x"), ..spec(&kernel) }).unwrap();
+    assert_eq!(part(&plan, "initrd").0.address, 33 * MIB);
+    let header = boot_params::from_slice(part(&plan, "zero page").1).unwrap().hdr;
+    assert_eq!((header.code32_start, header.kernel_info_offset), (17 * MIB as u32, 0));
 }
 
 #[test]
