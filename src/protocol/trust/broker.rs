@@ -106,7 +106,7 @@ impl BrokerKey {
 
     /// The bytes that [`BrokerKey::parse`] reads.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
-        wire::encode(self).into()
+        wire::encode_secret(self)
     }
 
     /// Its public half.

@@ -23,7 +23,7 @@ use crate::trustlet::MAX_DATA_SIZE;
 #[derive(Serialize, Deserialize)]
 pub enum Route {
     Sessionless { deployment: Digest, enc: [u8; 32] },
-    InSession { id: SessionId, number: u64 },
+    InSession { id: SessionId, number: u64, nonce: [u8; 32] },
 }
 
 /// Whether a sealed call says that it is in no session, which the host can read.
@@ -196,8 +196,8 @@ impl<'a> Call<'a> {
                 let export = |info: &[u8], out: &mut [u8]| receiver.export(info, out);
                 (deployment, plaintext, Channel::sessionless(target, enc, export), None, None)
             }
-            Route::InSession { id, number } => {
-                let (mut key, channel) = sessions.turn(&id, number)?;
+            Route::InSession { id, number, nonce } => {
+                let (mut key, channel) = sessions.turn(&id, number, &nonce)?;
                 let (preamble, input) = Preamble::split(envelope.open(&mut key)?)?;
                 // From here the call counts as run: the session returns only with its next number.
                 let (session, state) = sessions.take(&id, number)?;

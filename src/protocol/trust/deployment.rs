@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-use zeroize::Zeroizing;
 
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
@@ -180,6 +179,6 @@ impl SignedDeployment {
         self.policy.check_realm(FunctionKey::LABEL, key.realm)?;
         let (enc, mut sender) = envelope::sender::<Header>(recipient, &self.hash, rng)?;
         let header = Header { deployment: self.bytes.clone(), enc };
-        envelope::seal(&header, &[&Zeroizing::new(wire::encode(key))], &mut sender)
+        envelope::seal(&header, &[&wire::encode_secret(key)], &mut sender)
     }
 }

@@ -15,7 +15,7 @@ use rand_core::CryptoRng;
 use serde::de::DeserializeOwned;
 use sha2::Sha256;
 use x25519_dalek::EphemeralSecret;
-use zeroize::Zeroizing;
+use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use super::keys::Secret;
 use super::wire::{self, Format};
@@ -28,6 +28,12 @@ type Tag = [u8; TAG_SIZE];
 pub type PrivateKey = <X25519HkdfSha256 as Kem>::PrivateKey;
 pub type Sender = AeadCtxS<AesGcm256, HkdfSha256, X25519HkdfSha256>;
 pub type Receiver = AeadCtxR<AesGcm256, HkdfSha256, X25519HkdfSha256>;
+
+// Each erases itself only if its crate has the `zeroize` feature. HMAC's key is in a hash's state.
+const _: () = {
+    const fn is_erased<T: ZeroizeOnDrop>() {}
+    is_erased::<(Aes256Gcm, Sha256, EphemeralSecret, ed25519_dalek::SigningKey)>();
+};
 
 /// The HPKE key pair that `seed` stands for.
 pub fn key_pair(seed: &Secret) -> (PrivateKey, [u8; 32]) {

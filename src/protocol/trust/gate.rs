@@ -202,9 +202,14 @@ impl<State> Waiting<State> {
 
 impl<State> Sessions<State> {
     /// The keys of call `number`, if it is the one that is due.
-    pub fn turn(&self, id: &SessionId, number: u64) -> Result<(OneTimeKey, Channel)> {
+    pub fn turn(
+        &self,
+        id: &SessionId,
+        number: u64,
+        nonce: &[u8; 32],
+    ) -> Result<(OneTimeKey, Channel)> {
         let session = self.0.lock().get(id).map(|it| it.session.duplicate());
-        session.ok_or(TrustError::UnknownSession)?.turn(number)
+        session.ok_or(TrustError::UnknownSession)?.turn(number, nonce)
     }
 
     /// Takes a session out for call `number`. Another vCPU may have run that call since `turn`.

@@ -9,7 +9,6 @@ use alloc::vec::Vec;
 
 use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
 use super::broker::BrokerKey;
 use super::keys::{Secret, random};
@@ -104,6 +103,9 @@ impl Application {
     }
 }
 
+// An application is an HPKE `info`, and the `hpke` crate may panic at a longer one.
+const _: () = assert!(Application::MAX_SIZE + 5 < 1 << 16);
+
 impl BrokerKey {
     /// The other end of [`SignedDeployment::seal_for_broker`].
     pub fn open_deployment(&self, message: &mut [u8]) -> Result<Held> {
@@ -123,11 +125,11 @@ impl BrokerKey {
     ) -> Result<Vec<u8>> {
         let key = |id: Digest| self.derive("snapshot's key", &(current.signed.lineage(), id));
         let fresh = random(rng);
-        let grant = Zeroizing::new(wire::encode(&match application.purpose {
+        let grant = wire::encode_secret(&match application.purpose {
             Purpose::Seal => Grant::Seal(fresh, key(fresh)),
             Purpose::Open(id) => Grant::Open(key(id), current.parcel()),
             Purpose::Meet(_) => Grant::Meet,
-        }));
+        });
         let recipient = &application.monitor.evidence.keys.sealing;
         self.seal_for(recipient, &application.to_bytes(), &grant, rng)
     }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
-use zeroize::{Zeroize, Zeroizing};
+use zeroize::Zeroize;
 
 use super::deployment::Header;
 use super::envelope::{self, Decrypt, Envelope, OneTimeKey, PrivateKey, Receiver};
@@ -78,7 +78,7 @@ impl Held {
     /// What a host keeps of a persistent deployment.
     pub fn keep(&self, chip: &ChipKey, rng: &mut impl CryptoRng) -> Result<Vec<u8>> {
         let header = Kept { deployment: self.signed.as_bytes().into(), nonce: random(rng) };
-        let key = Zeroizing::new(wire::encode(&self.key));
+        let key = wire::encode_secret(&self.key);
         envelope::seal(&header, &[&key], &mut chip.derive(&header))
     }
 

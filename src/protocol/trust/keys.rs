@@ -89,7 +89,7 @@ impl ProviderKey {
 
     /// The secret bytes to store.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
-        wire::encode(self).into()
+        wire::encode_secret(self)
     }
 
     /// The monitors that it is for.

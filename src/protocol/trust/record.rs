@@ -87,6 +87,6 @@ impl Record {
 
     /// The bytes that [`Record::parse`] reads.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
-        wire::encode(self).into()
+        wire::encode_secret(self)
     }
 }

@@ -153,7 +153,7 @@ impl Pending {
 
     /// Secret bytes that let another process open the reply of the monitor with this `evidence`.
     pub fn store(self, evidence: Evidence) -> Zeroizing<Vec<u8>> {
-        wire::encode(&Stored { pending: self, evidence }).into()
+        wire::encode_secret(&Stored { pending: self, evidence })
     }
 
     /// The other end of [`Pending::store`].

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Both ends then hold the same [`Session`]. A call consumes it, and only that call's receipt gives
-//! it back, so neither end can use a number twice.
+//! it back, so neither end can use a number twice. A caller's process can still be forked, or
+//! restored from a snapshot, so a call's key depends on a fresh nonce as well as on its number.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -19,7 +20,7 @@ use x25519_dalek::{EphemeralSecret, PublicKey};
 use super::call::{Channel, Route};
 use super::envelope::{self, OneTimeKey};
 use super::gate::Deployments;
-use super::keys::Secret;
+use super::keys::{Secret, random};
 use super::reply::ReplyKey;
 use super::signed::{self, Signable};
 use super::wire::{self, Format};
@@ -175,8 +176,9 @@ impl Session {
         request: &Request,
         rng: &mut impl CryptoRng,
     ) -> Result<(Vec<u8>, PendingInSession)> {
-        let (mut key, channel) = self.turn(self.next)?;
-        let route = Route::InSession { id: self.id, number: self.next };
+        let nonce = random(rng);
+        let (mut key, channel) = self.turn(self.next, &nonce)?;
+        let route = Route::InSession { id: self.id, number: self.next, nonce };
         let (message, pending) = request.seal_on(&route, "", channel, &mut key, rng)?;
         Ok((message, PendingInSession { pending, session: self }))
     }
@@ -190,9 +192,10 @@ impl Session {
     }
 
     /// The keys of call `number`, if it is the one that is due.
-    pub(super) fn turn(&self, number: u64) -> Result<(OneTimeKey, Channel)> {
+    pub(super) fn turn(&self, number: u64, nonce: &[u8; 32]) -> Result<(OneTimeKey, Channel)> {
         self.expect(number)?;
-        let key = OneTimeKey::derive(&self.secret, &wire::labelled("session call", &number));
+        let key =
+            OneTimeKey::derive(&self.secret, &wire::labelled("session call", &(number, nonce)));
         let reply_key = ReplyKey { secret: Secret::clone(&self.secret), context: self.history };
         Ok((
             key,

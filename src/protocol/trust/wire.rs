@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+use zeroize::Zeroizing;
 
 use super::{Result, TrustError};
 use crate::Digest;
@@ -27,6 +28,12 @@ pub fn labelled(label: &str, value: &impl Serialize) -> Vec<u8> {
 
 pub fn encode<T: Format>(value: &T) -> Vec<u8> {
     labelled(T::LABEL, value)
+}
+
+/// As [`encode`], in a buffer that never grows: growing would free a copy that nothing erases.
+pub fn encode_secret<T: Format>(value: &T) -> Zeroizing<Vec<u8>> {
+    let len = postcard::experimental::serialized_size(&(MAGIC, T::LABEL, VERSION, value));
+    append(Vec::with_capacity(len.expect("every length is known")), value).into()
 }
 
 /// As [`encode`], at the end of `bytes`.

@@ -159,6 +159,16 @@ fn a_format_refuses_other_labels_versions_and_lengths() {
 }
 
 #[test]
+fn a_secret_is_encoded_in_a_buffer_that_never_grew() {
+    let (provider, key) = (Provider::new(Realm::Real), keys::Secret::new([7; 32]));
+    let broker = super::broker::BrokerKey::generate(Realm::Real, &mut rng());
+    for bytes in [provider.key.to_bytes(), broker.to_bytes(), Record::LastKey(key).to_bytes()] {
+        assert_eq!(bytes.capacity(), bytes.len());
+    }
+    assert_eq!(*provider.key.to_bytes(), wire::encode(&provider.key));
+}
+
+#[test]
 fn a_signed_value_is_a_standard_cose_sign1() {
     use coset::{Algorithm, CoseSign1, TaggedCborSerializable, iana};
 

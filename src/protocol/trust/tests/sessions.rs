@@ -41,6 +41,20 @@ fn a_call_runs_at_most_once() {
     assert_eq!(replayed, Err(TrustError::OutOfTurn { expected: 1, found: 0 }));
 }
 
+/// As after a fork. With one key and nonce, equal inputs would give equal ciphertext.
+#[test]
+fn two_copies_of_a_session_share_no_key_stream() {
+    let (gate, _, session) = opened();
+    let [first, second] =
+        [session.duplicate(), session].map(|copy| copy.seal(&REQUEST, &mut rng()).unwrap().0);
+    let input = first.len() - envelope::TAG_SIZE - INPUT.len()..first.len() - envelope::TAG_SIZE;
+    assert_ne!(first[input.clone()], second[input]);
+
+    echo(&gate, &second, Status::Succeeded).unwrap();
+    let late = echo(&gate, &first, Status::Succeeded);
+    assert_eq!(late, Err(TrustError::OutOfTurn { expected: 1, found: 0 }));
+}
+
 /// Two vCPUs can both decrypt one call, and the slower can find the session back in its table.
 #[test]
 fn a_call_runs_once_however_many_vcpus_race_for_it() {
