@@ -31,6 +31,8 @@ pub use report::{
     ReportError, RevocationList, Roots, Signer, Tcb,
 };
 pub use simulator::Rule;
+#[cfg(feature = "hostile")]
+pub use simulator::hostile::{HostileVcpu, StalePage, Step};
 pub use vcpu::{Exit, Vcpu};
 pub use vm::{ConfidentialVm, Launch, Settings};
 pub use window::{OutsideWindow, SharedWindow};

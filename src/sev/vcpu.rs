@@ -134,6 +134,13 @@ impl Vcpu {
         &self.fd
     }
 
+    /// What else a host could do to it, if it is simulated.
+    #[cfg(feature = "hostile")]
+    pub fn hostile(&mut self) -> Option<crate::HostileVcpu<'_>> {
+        let Backend::Simulated(cpu) = &mut self.backend else { return None };
+        Some(crate::HostileVcpu { cpu, fd: &mut self.fd })
+    }
+
     /// KVM's handle, for `immediate_exit`.
     pub fn fd_mut(&mut self) -> &mut VcpuFd {
         &mut self.fd

@@ -4,6 +4,7 @@ mod boot;
 #[path = "../common/mod.rs"]
 mod common;
 mod counts;
+mod events;
 mod host;
 mod hostile;
 mod isolation;

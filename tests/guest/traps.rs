@@ -1,77 +1,28 @@
 //! A host that injects interrupts and exceptions. It may stop a call or the VM, and nothing more.
 
-use std::path::Path;
-
 use hushfire_client::Status;
 use hushfire_protocol::layout::STAGING;
 use hushfire_protocol::stop::Stop;
 use hushfire_sev::{Exit, Rule, RunError, Vcpu};
-use kvm_bindings::{KVM_GUESTDBG_ENABLE, KVM_GUESTDBG_SINGLESTEP, kvm_guest_debug};
 
 use crate::boot::flip_bit;
 use crate::common::text;
+use crate::events::{
+    ERROR_CODE, Event, UNDEFINED_OPCODE, every_event, inject, ring, single_step, skipped,
+};
 use crate::host::{Host, Moment, launch, spec};
 use crate::isolation::MACHINE_CODE;
 
-/// KVM injects no NMI as an exception, and treats #BP and #OF as instructions to step over.
-const ONLY_AS_INTERRUPTS: [u8; 3] = [2, 3, 4];
-const UNDEFINED_OPCODE: u8 = 6;
 const PAGE_FAULT: u8 = 14;
-/// Present, write, user: what a store to a read-only page reports.
-const ERROR_CODE: u32 = 7;
-
-#[derive(Clone, Copy, Debug)]
-enum Event {
-    Interrupt(u8),
-    Exception(u8, Option<u32>),
-}
-
-/// Every vector, and every exception with and without an error code. AMD-V refuses exception 31.
-fn every_event() -> impl Iterator<Item = Event> {
-    let exceptions = (0..31).filter(|vector| !ONLY_AS_INTERRUPTS.contains(vector));
-    let exceptions =
-        exceptions.flat_map(|it| [None, Some(ERROR_CODE)].map(|code| Event::Exception(it, code)));
-    (0..=u8::MAX).map(Event::Interrupt).chain(exceptions)
-}
-
-fn inject(vcpu: &Vcpu, event: Event) {
-    let mut events = vcpu.fd().get_vcpu_events().unwrap();
-    match event {
-        Event::Interrupt(vector) => (events.interrupt.injected, events.interrupt.nr) = (1, vector),
-        Event::Exception(vector, code) => {
-            (events.exception.injected, events.exception.nr) = (1, vector);
-            events.exception.has_error_code = code.is_some().into();
-            events.exception.error_code = code.unwrap_or(0);
-        }
-    }
-    vcpu.fd().set_vcpu_events(&events).unwrap();
-}
 
 /// Runs this many instructions. False if the VM ends or calls the host first.
 fn advance(vcpu: &mut Vcpu, instructions: usize) -> bool {
-    let debug = |vcpu: &Vcpu, control| {
-        vcpu.fd().set_guest_debug(&kvm_guest_debug { control, ..Default::default() }).unwrap();
-    };
     let arrived = (0..instructions).all(|_| {
-        debug(vcpu, KVM_GUESTDBG_ENABLE | KVM_GUESTDBG_SINGLESTEP);
+        single_step(vcpu, true);
         matches!(vcpu.run(), Ok(Exit::Debug))
     });
-    debug(vcpu, 0);
+    single_step(vcpu, false);
     arrived
-}
-
-fn ring(vcpu: &Vcpu) -> u16 {
-    vcpu.fd().get_sregs().unwrap().cs.selector & 3
-}
-
-/// Software KVM does not deliver events as a processor does.
-fn skipped() -> bool {
-    let standard =
-        ["kvm_amd", "kvm_intel"].iter().any(|it| Path::new("/sys/module").join(it).exists());
-    if !standard {
-        crate::common::skip("events are injected only in the lab or on real KVM");
-    }
-    !standard
 }
 
 #[test]

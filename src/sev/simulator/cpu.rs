@@ -19,11 +19,11 @@ use crate::vcpu::{Devices, ordinary_exit};
 use crate::{Exit, RunError};
 
 pub(crate) struct SimulatedCpu {
-    simulator: Simulator,
+    pub(super) simulator: Simulator,
     index: usize,
     /// KVM cannot raise #VC, so such a guest is served as if its handler had asked by the GHCB.
     handles_vc: bool,
-    ghcb: GhcbState,
+    pub(super) ghcb: GhcbState,
     /// The patched instructions met so far, by RIP, which spares later exits a page walk.
     met: BTreeMap<u64, Instruction>,
 }

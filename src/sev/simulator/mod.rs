@@ -9,6 +9,8 @@ mod backing;
 mod cpu;
 mod derived_key;
 mod ghcb;
+#[cfg(feature = "hostile")]
+pub mod hostile;
 mod memory;
 mod msrs;
 mod page_state;
@@ -51,6 +53,8 @@ struct Machine {
     unpacked_size: Option<u64>,
     initrd: Range<u64>,
     junk: bool,
+    #[cfg(feature = "hostile")]
+    last_change: Option<hostile::Step>,
 }
 
 impl Simulator {
@@ -106,6 +110,8 @@ impl Simulator {
             unpacked_size: plan.unpacked_size(),
             initrd: plan.initrd(),
             junk: settings.junk,
+            #[cfg(feature = "hostile")]
+            last_change: None,
         };
         Ok((common, Self(Arc::new(Mutex::new(machine)))))
     }

@@ -47,6 +47,12 @@ impl Machine {
             let mapped = self.private_run(cr3, page + done * PAGE, count - done)?;
             let step = ((mapped.end - mapped.start) / PAGE).min(count - done);
             let pages = mapped.start..mapped.start + step * PAGE;
+            #[cfg(feature = "hostile")]
+            {
+                use super::hostile::Step::{Rescinded, Validated};
+                let change = if regs.rdx & 1 == 1 { Validated } else { Rescinded };
+                self.last_change = Some(change(pages.clone()));
+            }
             if regs.rdx & 1 == 1 { self.validate(pages) } else { self.memory.rescind(pages) }?;
             done += step;
         }
