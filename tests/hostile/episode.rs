@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use hushfire_protocol::layout::GHCB;
 use hushfire_sev::{Rule, RunError};
 
 use crate::callers::Callers;
@@ -134,6 +135,9 @@ impl<'a> Episode<'a> {
         let mut faults = job.take().unwrap().faults;
         let reason = match error {
             RunError::Terminated(_) if !faults.is_empty() || cpu.was_stepped => {
+                // Or its next exit would only repeat that request.
+                let ghcb = cpu.own(GHCB);
+                *cpu.hostile().ghcb_msr() = ghcb;
                 cpu.trick = None;
                 let again = cpu.run(TIMEOUT, &mut self.scene);
                 let has_stopped = matches!(again, Pause::Stopped(_) | Pause::Halted);

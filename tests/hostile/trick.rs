@@ -96,7 +96,12 @@ impl Trick {
             // The verifier's page is its IDT too, and software KVM cannot wait for that.
             7 if *is_booting && !scene.rules.can_inject => None,
             7 => anywhere(Deed::TakePage { of_code: scene.dice.bool() }, scene),
-            8 | 9 => anywhere(Deed::Yield, scene),
+            8 | 9 => {
+                let mut trick = anywhere(Deed::Yield, scene)?;
+                // A step may end under a lock, and only a timer stops the vCPU that spins for it.
+                trick.moments.retain(|&it| scene.is_timed || it != Moment::Stepped);
+                Some(trick)
+            }
             10 => anywhere(Deed::Inject(any_event(scene)), scene),
             11.. if *may_run_function => in_function(Deed::Inject(any_event(scene)), scene),
             _ => None,
