@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::figure::Figure;
 
@@ -55,14 +56,16 @@ pub fn draw_logarithmic(
 ) -> Result<()> {
     on_page((caption, HEIGHT), path, |builder| {
         let points = || curves.iter().flat_map(|it| &it.1).chain(marks.iter().map(|it| &it.1));
-        let (x, y) = (span(points().map(|it| it.0), 1.1), span(points().map(|it| it.1), 3.0));
+        let (x, y) = (span(points().map(|it| it.0), 2.0), span(points().map(|it| it.1), 3.0));
         let builder = builder.y_label_area_size(70);
         let mut chart = builder.build_cartesian_2d(x.log_scale(), y.log_scale())?;
         let (mut mesh, plain) = (chart.configure_mesh(), |value: &f64| format!("{value:.0}"));
         mesh.x_label_formatter(&plain).y_label_formatter(&plain);
         mesh.max_light_lines(0).x_desc(x_name).y_desc(y_name).draw()?;
         chart.draw_series(marks.iter().map(|(label, at)| {
-            let label = Text::new(label.clone(), (8, -5), ("sans-serif", 12));
+            let to_the_left = Pos::new(HPos::Right, VPos::Center);
+            let style = TextStyle::from(("sans-serif", 12)).pos(to_the_left);
+            let label = Text::new(label.clone(), (-8, 0), style);
             EmptyElement::at(*at) + Circle::new((0, 0), 3, BLACK.filled()) + label
         }))?;
         lines(&mut chart, curves, SeriesLabelPosition::UpperRight)

@@ -39,10 +39,7 @@ pub fn paper(workspace: &Workspace, boots: Option<&str>) -> Result<()> {
 pub fn wide(workspace: &Workspace) -> Result<()> {
     program(workspace)?;
     sdk::release(workspace)?;
-    let (packages, wheels) = (workspace.target.join("tmp/sdk"), workspace.target.join("wheels"));
-    let mut pip = Command::new(setup::python_tools(workspace)?.join("pip"));
-    pip.args(["install", "-q", "--upgrade", "--no-index", "hushfire", "--find-links"]).arg(wheels);
-    step::execute(pip.arg("--target").arg(&packages))?;
+    let packages = sdk::install(workspace, &workspace.target.join("wheels"))?;
     let mut python = Command::new("python3");
     python.env("PYTHONPATH", packages).arg(workspace.root.join("benches/wide.py"));
     step::execute(python.arg(workspace.release_binary("hushfire")))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -35,15 +35,23 @@ pub fn unpack_servers(workspace: &Workspace) -> Result<PathBuf> {
     step::execute(python(workspace, false, "cluster.tools").arg(&tools)).map(|()| tools)
 }
 
-/// Returns only an error: the cluster takes this process's place, so that Ctrl-C waits for it.
-pub fn run(workspace: &Workspace, programs: Option<PathBuf>) -> Result<()> {
-    let tools = set_up(workspace)?
-        .context("Nomad comes from conda-forge, and `micromamba` is not on the PATH")?;
-    if programs.is_none() {
+/// As [`set_up`], for a task that cannot do without them.
+pub fn tools(workspace: &Workspace) -> Result<PathBuf> {
+    set_up(workspace)?.context("Nomad comes from conda-forge, and `micromamba` is not on the PATH")
+}
+
+/// The directory that is `given`, or else that of a new release build.
+pub fn programs(workspace: &Workspace, given: Option<&Path>) -> Result<PathBuf> {
+    if given.is_none() {
         let mut build = workspace.cargo("build --release --package hushfire");
         step::command("Building Hushfire", &mut build)?;
     }
-    let programs = path::absolute(programs.unwrap_or(workspace.target.join("release")))?;
+    Ok(path::absolute(given.unwrap_or(&workspace.target.join("release")))?)
+}
+
+/// Returns only an error: the cluster takes this process's place, so that Ctrl-C waits for it.
+pub fn run(workspace: &Workspace, given: Option<PathBuf>) -> Result<()> {
+    let (tools, programs) = (tools(workspace)?, programs(workspace, given.as_deref())?);
     let needs_sudo = !setup::is_root()?;
     let mut cluster = python(workspace, needs_sudo, "cluster");
     cluster.args([programs, tools]);

@@ -11,6 +11,7 @@ mod hardware;
 mod kernel;
 mod lint;
 mod release;
+mod scale;
 mod sdk;
 mod setup;
 mod step;
@@ -76,6 +77,17 @@ xflags::xflags! {
             /// How many boots each point has. The default is 5.
             optional --boots count: String
         }
+        /// Simulate fleets of 100 to 10,000 nodes, print tables, and draw target/scale/scale.svg.
+        cmd scale {
+            /// A trace in the format of Azure Functions' of 2021. The default is a synthetic one.
+            optional --trace file: PathBuf
+            /// The default is 1.
+            optional --seed number: String
+            /// First measure the costs anew on a Nomad cluster, and check the simulation against it.
+            optional --measure
+            /// With --measure, use the programs and the SDK's wheel in this directory.
+            optional --programs directory: PathBuf
+        }
         /// Run CPython's regression suite natively and in trustlets, and compare them.
         cmd cpython {
             /// The suite's modules to run, such as test_os. The default is all of them.
@@ -110,6 +122,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Bench(Bench { names, json }) => bench::rows(&workspace, &names, json)?,
         XtaskCmd::Wide(_) => bench::wide(&workspace)?,
         XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,
+        XtaskCmd::Scale(options) => scale::run(&workspace, options)?,
         XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());

@@ -1,6 +1,7 @@
 //! The Python SDK's wheel.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -16,6 +17,15 @@ pub fn release(workspace: &Workspace) -> Result<()> {
 /// Builds it quickly, in the directory that the tests know as `CARGO_TARGET_TMPDIR`.
 pub fn for_tests(workspace: &Workspace) -> Result<()> {
     build(workspace, "dev", "tmp/wheel")
+}
+
+/// Installs the one in `wheels`, and returns what to put on `PYTHONPATH`.
+pub fn install(workspace: &Workspace, wheels: &Path) -> Result<PathBuf> {
+    let packages = workspace.target.join("tmp/sdk");
+    let mut pip = Command::new(setup::python_tools(workspace)?.join("pip"));
+    pip.args(["install", "-q", "--upgrade", "--no-index", "hushfire", "--find-links"]).arg(wheels);
+    step::execute(pip.arg("--target").arg(&packages))?;
+    Ok(packages)
 }
 
 /// Builds it in `directory` within the target directory, which is emptied first.

@@ -1,0 +1,7 @@
+import time
+
+
+def handler(seconds: float) -> float:
+    if seconds:
+        time.sleep(seconds)
+    return seconds
