@@ -85,6 +85,9 @@ impl Serve {
     pub fn execute(self) -> Result<(), Failure> {
         self.check_host()?;
         trust::use_builtin_resolvers();
+        // Each connection has a thread, and each of glibc's arenas would keep its largest message.
+        // SAFETY: The call takes only numbers, and no other thread has been started.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
         let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let sharing = Sharing { memory_mib: self.tenant_memory, cgroups: self.tenant_cgroup };
         let settings = Settings {

@@ -14,6 +14,7 @@ mod release;
 mod scale;
 mod sdk;
 mod setup;
+mod soak;
 mod step;
 mod test;
 mod workspace;
@@ -49,6 +50,13 @@ xflags::xflags! {
         cmd clients {}
         /// Build the Python SDK's wheel in target/wheels.
         cmd sdk {}
+        /// Make many calls to a node while it is killed, and its disk and memory run out.
+        cmd soak {
+            /// How many. The default is a million.
+            optional --calls count: u64
+            /// What the calls and the faults are drawn from.
+            optional --seed number: u64
+        }
         /// Build an archive of the programs and the SDK's wheel in target/dist.
         cmd release {}
         /// Check the dependencies' licences, and look for advisories against them.
@@ -115,6 +123,9 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Kernel(_) => kernel::run(&workspace)?,
         XtaskCmd::Clients(_) => clients::run(&workspace)?,
         XtaskCmd::Sdk(_) => sdk::release(&workspace)?,
+        XtaskCmd::Soak(Soak { calls, seed }) => {
+            soak::run(&workspace, calls.unwrap_or(1_000_000), seed.unwrap_or(0))?
+        }
         XtaskCmd::Release(_) => release::run(&workspace)?,
         XtaskCmd::Audit(Audit { offline }) => audit::run(&workspace, offline)?,
         XtaskCmd::Container(_) => container::run(&workspace)?,
