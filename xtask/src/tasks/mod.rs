@@ -8,6 +8,7 @@ mod container;
 mod cpython;
 mod demo;
 mod hardware;
+mod hostile;
 mod kernel;
 mod lint;
 mod release;
@@ -101,6 +102,17 @@ xflags::xflags! {
             /// The suite's modules to run, such as test_os. The default is all of them.
             repeated modules: String
         }
+        /// Run the guest against a seeded, hostile host.
+        cmd hostile {
+            /// Go on until it has delivered this many. The default is 100000, and in the lab 3000.
+            optional --faults count: u64
+            /// The first VM's seed. The default is a new one.
+            optional --seed seed: u64
+            /// Run it in the lab, where it can inject events even if this host's KVM cannot.
+            optional --lab
+            /// Instead, remove ten guards from copies of the guest, and demand that it finds each.
+            optional --guards
+        }
         /// Run a command in the lab: `cargo xtask lab -- PROGRAM ARGUMENTS…`
         cmd lab {
             required program: OsString
@@ -135,6 +147,7 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Paper(Paper { boots }) => bench::paper(&workspace, boots.as_deref())?,
         XtaskCmd::Scale(options) => scale::run(&workspace, options)?,
         XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,
+        XtaskCmd::Hostile(options) => hostile::run(&workspace, &options)?,
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());
         }
