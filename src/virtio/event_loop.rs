@@ -81,11 +81,7 @@ impl EventLoop {
     }
 
     /// Waits once, gives a turn for each event and each deadline that is due, and counts them.
-    pub(crate) fn step(
-        &mut self,
-        timeout_ms: i32,
-        clock: impl FnOnce() -> Instant,
-    ) -> io::Result<usize> {
+    pub fn step(&mut self, timeout_ms: i32, clock: impl FnOnce() -> Instant) -> io::Result<usize> {
         let mut events = [EpollEvent::default(); EVENTS_A_WAIT];
         let mut turns = self.epoll.wait(timeout_ms, &mut events)?;
         let mut members = self.control.members_once_resumed();

@@ -17,6 +17,8 @@ pub mod confidential;
 pub mod config;
 mod devices;
 mod ending;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub mod input;
 mod instance;
 pub mod logger;

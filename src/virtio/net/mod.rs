@@ -25,7 +25,8 @@ use crate::rate_limiter::RateLimiter;
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
-pub(crate) const HEADER_SIZE: usize = size_of::<virtio_net_hdr_v1>();
+/// The bytes that precede each frame.
+pub const HEADER_SIZE: usize = size_of::<virtio_net_hdr_v1>();
 /// An Ethernet header with a VLAN tag.
 const LINK_HEADER_SIZE: usize = 18;
 /// That of the largest IPv6 packet.
@@ -89,7 +90,8 @@ impl Net {
         tap::open(&config.host_dev_name).map(|tap| Self::on(tap, config))
     }
 
-    pub(crate) fn on(tap: File, config: &InterfaceConfig) -> Self {
+    /// An interface on a tap that is open already.
+    pub fn on(tap: File, config: &InterfaceConfig) -> Self {
         Self {
             id: config.iface_id.clone(),
             mac: config.guest_mac,

@@ -6,10 +6,10 @@
 mod counting;
 mod device_routes;
 mod head;
-mod http;
+pub(crate) mod http;
 mod monitor_routes;
 mod response;
-mod routes;
+pub(crate) mod routes;
 mod seats;
 mod tenant_routes;
 mod upkeep_routes;

@@ -9,7 +9,7 @@ mod boot_data;
 pub mod dirty_pages;
 pub mod identifiers;
 mod image_file;
-mod kernel;
+pub mod kernel;
 mod layout;
 pub mod memory;
 mod mp_table;

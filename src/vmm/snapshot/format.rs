@@ -58,7 +58,7 @@ enum Flaw {
     Inconsistent,
 }
 
-pub(super) fn encode(record: &Record) -> postcard::Result<Vec<u8>> {
+pub(crate) fn encode(record: &Record) -> postcard::Result<Vec<u8>> {
     let body = postcard::to_allocvec(record)?;
     let (version, len) = (VERSION.0.into(), (body.len() as u32).into());
     let header = Header { magic: MAGIC, version, len, sha256: Sha256::digest(&body).into() };
@@ -66,7 +66,7 @@ pub(super) fn encode(record: &Record) -> postcard::Result<Vec<u8>> {
 }
 
 /// The states in a file, of which there is at least one.
-pub(super) fn read(path: &Path) -> Result<Vec<Record>, FileError> {
+pub(crate) fn read(path: &Path) -> Result<Vec<Record>, FileError> {
     with_contents(path, |file| records(file)?.into_iter().map(decode).collect())
 }
 

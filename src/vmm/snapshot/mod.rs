@@ -8,7 +8,7 @@
 
 mod chipset;
 mod create;
-mod format;
+pub(crate) mod format;
 mod load;
 mod memory_file;
 mod msrs;
@@ -92,7 +92,7 @@ pub enum Error {
 
 /// What a state file holds. A change to it, at any depth, needs a new [`VERSION`].
 #[derive(Serialize, Deserialize)]
-enum Record {
+pub(crate) enum Record {
     Plain(Box<State>),
     Sealed(Box<sealed::State>),
 }

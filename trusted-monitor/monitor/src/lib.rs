@@ -16,7 +16,7 @@ mod frames;
 mod function;
 mod ghcb;
 mod idle;
-mod image;
+pub mod image;
 mod journal;
 pub mod ledger;
 mod machine;

@@ -7,6 +7,7 @@ mod cluster;
 mod container;
 mod cpython;
 mod demo;
+mod fuzz;
 mod hardware;
 mod hostile;
 mod kernel;
@@ -113,6 +114,13 @@ xflags::xflags! {
             /// Instead, remove ten guards from copies of the guest, and demand that it finds each.
             optional --guards
         }
+        /// Fuzz the parsers, and keep their corpora in the cache.
+        cmd fuzz {
+            /// The targets to run. The default is all of them.
+            repeated targets: String
+            /// The CPU time that each gets. The default is 1.
+            optional --minutes count: f64
+        }
         /// Run a command in the lab: `cargo xtask lab -- PROGRAM ARGUMENTS…`
         cmd lab {
             required program: OsString
@@ -148,6 +156,9 @@ pub fn run() -> Result<ExitCode> {
         XtaskCmd::Scale(options) => scale::run(&workspace, options)?,
         XtaskCmd::Cpython(Cpython { modules }) => cpython::run(&workspace, &modules)?,
         XtaskCmd::Hostile(options) => hostile::run(&workspace, &options)?,
+        XtaskCmd::Fuzz(Fuzz { targets, minutes }) => {
+            fuzz::run(&workspace, &targets, minutes.unwrap_or(1.0))?
+        }
         XtaskCmd::Lab(Lab { program, arguments }) => {
             return Ok(setup::lab()?.run(Command::new(program).args(arguments))?.into());
         }

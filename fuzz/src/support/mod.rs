@@ -1,0 +1,38 @@
+//! What the targets share.
+
+mod allocator;
+pub mod amd;
+pub mod drivers;
+pub mod forgery;
+pub mod kernels;
+pub mod machine;
+pub mod parties;
+pub mod vm;
+
+use rand_chacha::ChaCha8Rng;
+use rand_core::SeedableRng;
+
+/// Parts an input. Unlike a length, it stays right when the fuzzer inserts or erases bytes.
+const MARK: &[u8] = b"\xa5CUT";
+/// Bounds the time that one input takes.
+const MAX_PARTS: usize = 32;
+
+pub fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    let ends = memchr::memmem::find_iter(input, MARK).chain([input.len()]).take(MAX_PARTS);
+    ends.map(move |end| &input[std::mem::replace(&mut start, end + MARK.len())..end])
+}
+
+pub fn join(parts: &[Vec<u8>]) -> Vec<u8> {
+    parts.join(MARK)
+}
+
+/// `body`, after the bytes that say what to do with it.
+pub fn tagged(tags: &[u8], body: &[u8]) -> Vec<u8> {
+    [tags, body].concat()
+}
+
+/// Every run has the same keys, so that a corpus stays valid.
+pub fn rng(seed: u64) -> ChaCha8Rng {
+    ChaCha8Rng::seed_from_u64(seed)
+}

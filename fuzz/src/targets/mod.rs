@@ -1,0 +1,59 @@
+//! One module a target, each with `seeds` and `run`.
+
+pub struct Target {
+    pub name: &'static str,
+    /// Inputs that are accepted.
+    seeds: fn() -> Vec<Vec<u8>>,
+    /// Says whether the input was accepted.
+    pub run: fn(&[u8]) -> bool,
+}
+
+impl Target {
+    /// A target that accepts nothing, or everything, would be fuzzed in vain.
+    pub fn checked_seeds(&self) -> Vec<Vec<u8>> {
+        let seeds = (self.seeds)();
+        assert!(!seeds.is_empty() && !(self.run)(&[0xff; 100]));
+        for (number, seed) in seeds.iter().enumerate() {
+            assert!((self.run)(seed), "seed {number} is refused");
+        }
+        seeds
+    }
+}
+
+mod api;
+mod broker;
+mod certificates;
+mod config;
+mod kernel;
+mod launch;
+mod mailbox;
+mod migration;
+mod mmds;
+mod monitor_calls;
+mod receipt;
+mod report;
+mod sealed_snapshot;
+mod snapshot;
+mod virtio;
+mod zygote;
+
+macro_rules! targets {
+    ($($name:ident),+) => {
+        pub const TARGETS: &[Target] =
+            &[$(Target { name: stringify!($name), seeds: $name::seeds, run: $name::run }),+];
+
+        #[cfg(test)]
+        mod accepts_its_seeds_and_no_noise {
+            $(#[test]
+            fn $name() {
+                let target = super::TARGETS.iter().find(|it| it.name == stringify!($name));
+                target.unwrap().checked_seeds();
+            })+
+        }
+    };
+}
+
+targets! {
+    api, config, virtio, mmds, kernel, launch, mailbox, broker, monitor_calls, zygote, snapshot,
+    sealed_snapshot, migration, report, certificates, receipt
+}
