@@ -95,7 +95,7 @@ def refuse_object(value: object) -> "NoReturn":
 
 class ScannerSettings:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_float = float
     parse_int = int
     parse_constant = refuse_constant
