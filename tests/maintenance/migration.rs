@@ -18,7 +18,7 @@ use crate::harness::eventually;
 pub const COUNTER: &str = "import mmap, random\ncalls, marks, scratch = 0, None, []\n\
     def handler(mib):\n global calls, marks\n calls += 1\n \
     if not mib: return calls\n \
-    marks = marks or bytearray(b'\\1') * (mib << 20)\n marks[random.randrange(len(marks))] += 1\n \
+    marks = marks or bytearray(b'\\1') * (mib << 20)\n marks[calls * 2654435761 % len(marks)] += 1\n \
     scratch[:] = scratch[-2:] + [mmap.mmap(-1, 4096 * random.randrange(1, 9))]\n scratch[-1][0] = 7\n \
     assert all(it[0] == 7 and not it[1] for it in scratch)\n \
     return calls if calls % 16 else calls * (len(marks) - marks.count(1) in range(calls - 2, calls + 1))";
