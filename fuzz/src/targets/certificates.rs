@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use hushfire_client::Root;
-use hushfire_sev::{Report, RevocationList};
+use hushfire_sev::{Certificate, Report, RevocationList};
 use x509_cert::TbsCertificate;
 use x509_cert::crl::TbsCertList;
 use x509_cert::der::pem::{self, LineEnding};
@@ -37,7 +37,10 @@ pub fn run(input: &[u8]) -> bool {
     match kind {
         CERTIFICATE => vouch(bytes, &CRL),
         LIST => vouch(&VCEK, bytes),
-        CERTIFICATE_TO_SIGN if let Ok(contents) = TbsCertificate::from_der(bytes) => {
+        CERTIFICATE_TO_SIGN
+            if Certificate::parse_all(&amd::unsigned(bytes)).is_ok()
+                && let Ok(contents) = TbsCertificate::from_der(bytes) =>
+        {
             let key = contents.subject_public_key_info.subject_public_key.clone();
             let own = amd::vcek().subject_public_key_info.subject_public_key;
             let passes = vouch(&amd::certify(contents), &CRL);
@@ -45,7 +48,10 @@ pub fn run(input: &[u8]) -> bool {
             assert!(!passes || key.raw_bytes()[1..49] == own.raw_bytes()[1..49]);
             passes
         }
-        LIST_TO_SIGN if let Ok(contents) = TbsCertList::from_der(bytes) => {
+        LIST_TO_SIGN
+            if RevocationList::parse_all(&amd::unsigned(bytes)).is_ok()
+                && let Ok(contents) = TbsCertList::from_der(bytes) =>
+        {
             let mut revoked = contents.revoked_certificates.iter().flatten();
             let revokes = revoked.any(|it| it.serial_number.as_bytes() == [ASK_SERIAL]);
             let passes = vouch(&VCEK, &amd::publish(contents));

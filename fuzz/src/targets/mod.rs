@@ -18,6 +18,15 @@ impl Target {
         }
         seeds
     }
+
+    /// Runs each input that once broke it.
+    #[cfg(test)]
+    fn replay_findings(&self) {
+        let directory = format!("{}/findings/{}", env!("CARGO_MANIFEST_DIR"), self.name);
+        for file in std::fs::read_dir(directory).into_iter().flatten() {
+            (self.run)(&std::fs::read(file.unwrap().path()).unwrap());
+        }
+    }
 }
 
 mod api;
@@ -43,11 +52,12 @@ macro_rules! targets {
             &[$(Target { name: stringify!($name), seeds: $name::seeds, run: $name::run }),+];
 
         #[cfg(test)]
-        mod accepts_its_seeds_and_no_noise {
+        mod accepts_its_seeds_and_survives_its_findings {
             $(#[test]
             fn $name() {
-                let target = super::TARGETS.iter().find(|it| it.name == stringify!($name));
-                target.unwrap().checked_seeds();
+                let target = super::TARGETS.iter().find(|it| it.name == stringify!($name)).unwrap();
+                target.checked_seeds();
+                target.replay_findings();
             })+
         }
     };

@@ -5,13 +5,16 @@ use std::time::SystemTime;
 use rsa::pss::{Signature, VerifyingKey};
 use rsa::sha2::Sha384;
 use rsa::signature::Verifier;
-use x509_cert::der::asn1::BitString;
+use x509_cert::der::asn1::{AnyRef, BitString};
 use x509_cert::der::referenced::OwnedToRef;
-use x509_cert::der::{DecodeOwned, Encode};
+use x509_cert::der::{DecodeOwned, Encode, Reader, SliceReader, Tagged};
 use x509_cert::name::Name;
 use x509_cert::time::Time;
 
 use super::Product;
+
+/// Over twice what AMD's certificates need.
+const MAX_DEPTH: u8 = 16;
 
 /// Why a certificate or a revocation list is refused.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,13 +100,26 @@ pub fn decode<T: DecodeOwned>(
     pem_or_der: &[u8],
     what: &'static str,
 ) -> Result<Vec<T>, CertificateError> {
-    if let Ok(only) = T::from_der(pem_or_der) {
+    let from_der = |der: &[u8]| check_lengths(der, MAX_DEPTH).and_then(|()| T::from_der(der).ok());
+    if let Some(only) = from_der(pem_or_der) {
         return Ok(vec![only]);
     }
     let blocks = pem::parse_many(pem_or_der).ok().filter(|blocks| !blocks.is_empty());
     blocks
-        .and_then(|blocks| blocks.iter().map(|it| T::from_der(it.contents()).ok()).collect())
+        .and_then(|blocks| blocks.iter().map(|it| from_der(it.contents())).collect())
         .ok_or(CertificateError::Encoding(what))
+}
+
+/// `der` allocates a value's stated length, of up to 256 MiB, before it sees that the bytes are missing.
+fn check_lengths(der: &[u8], depth: u8) -> Option<()> {
+    let mut reader = SliceReader::new(der).ok()?;
+    while !reader.is_finished() {
+        let value: AnyRef = reader.decode().ok()?;
+        if value.tag().is_constructed() {
+            check_lengths(value.value(), depth.checked_sub(1)?)?;
+        }
+    }
+    Some(())
 }
 
 pub fn check_dates(
