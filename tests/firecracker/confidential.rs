@@ -69,6 +69,18 @@ fn a_snapshot_of_an_empty_monitor_is_refused() {
 }
 
 #[test]
+fn a_snapshot_of_a_confidential_kernel_is_refused() {
+    require_kvm!();
+    let kernel = guests::bz_image("6.12", &[guests::halt(), guests::pvalidate()]);
+    let mut config = confidential();
+    config["boot-source"]["kernel_image_path"] = json!("kernel");
+    let vmm = Directory::new().with("kernel", kernel).spawn(&[]);
+    let mut client = vmm.connect();
+    client.start(&config).assert_done();
+    client.snapshot("Full", "s".as_ref()).assert_fault("confidential");
+}
+
+#[test]
 fn a_kernel_without_snp_support_is_refused() {
     require_kvm!();
     let mut config = confidential();

@@ -127,6 +127,8 @@ pub enum PlanError {
     AcpiSize,
     #[error("the kernel asks to be loaded at {0:#x}, where it does not fit the memory map")]
     LoadAddress(u64),
+    #[error("the initrd does not fit between the kernel and {0:#x}, the limit in its header")]
+    InitrdTooHigh(u64),
     #[error("the initrd is empty")]
     EmptyInitrd,
     #[error("an initrd's hash is given, but no initrd")]

@@ -49,6 +49,10 @@ impl<'a> Payload<'a> {
         if end > HOLE.start {
             return Err(PlanError::LoadAddress(kernel.extent.start));
         }
+        let initrd_limit = u64::from(kernel.header.initrd_addr_max) + 1;
+        if spec.initrd.is_some() && kernel.format != Format::Elf && initrd_end > initrd_limit {
+            return Err(PlanError::InitrdTooHigh(initrd_limit));
+        }
         let [low_ram, high_ram @ ..] = ram else { return Err(PlanError::TooLittleMemory(end)) };
         if end > low_ram.end {
             return Err(PlanError::TooLittleMemory(end));

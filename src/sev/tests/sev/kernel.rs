@@ -20,6 +20,7 @@ pub fn header() -> setup_header {
         kernel_version: 0x100,
         xloadflags: 1,
         cmdline_size: 2047,
+        initrd_addr_max: u32::MAX,
         payload_offset: COMPRESSED.start as u32,
         payload_length: COMPRESSED.len() as u32,
         pref_address: MONITOR_LOAD_ADDRESS,

@@ -275,6 +275,18 @@ fn a_relocatable_kernel_gets_room_where_it_will_run() {
 }
 
 #[test]
+fn an_initrd_has_to_end_within_the_headers_limit() {
+    let end = (kernel::header().pref_address + MIB) as u32 + 100;
+    let plan = |initrd_addr_max| {
+        let header = setup_header { initrd_addr_max, ..kernel::header() };
+        let kernel = [&kernel::bzimage(header, "6.12.0")[..], &kernel::PVALIDATE].concat();
+        LaunchPlan::new(&LaunchSpec { initrd: Some(&[1; 100]), ..spec(&kernel) }).map(drop)
+    };
+    plan(end - 1).unwrap();
+    assert!(matches!(plan(end - 2), Err(PlanError::InitrdTooHigh(_))));
+}
+
+#[test]
 fn any_header_gives_a_sound_manifest_or_an_error() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut accepted = 0;
