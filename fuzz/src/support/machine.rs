@@ -2,9 +2,9 @@
 
 use std::convert::Infallible;
 
+use hushfire_monitor::Monitor;
 use hushfire_monitor::ledger::{Account, Payer};
 use hushfire_monitor::memory::{OutOfMemory, PageTables};
-use hushfire_monitor::service::Monitor;
 use hushfire_monitor::trustlet::Registers;
 use hushfire_monitor::{Machine, Stopwatch};
 use hushfire_protocol::ghcb::{Field, exit};

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::LazyLock;
 
-use hushfire_monitor::service::Monitor;
+use hushfire_monitor::Monitor;
 use hushfire_monitor::trustlet::Registers;
 use hushfire_protocol::mailbox::{Incoming, NO_TENANT, Operation, Outgoing, Reason};
 use hushfire_protocol::maintenance::Turn;

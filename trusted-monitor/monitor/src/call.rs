@@ -10,8 +10,8 @@ use crate::Machine;
 use crate::function::Function;
 use crate::idle::Idle;
 use crate::refusal::Refusal;
+use crate::requests::Vcpu;
 use crate::trustlet::{Stepped, Task};
-use crate::vcpu::Vcpu;
 use crate::verdict::Verdict;
 
 impl<M: Machine> Vcpu<M> {

@@ -19,8 +19,8 @@ use crate::ending::Abort;
 use crate::function::Function;
 use crate::memory::{self, Object, OutOfMemory};
 use crate::refusal::Refusal;
+use crate::requests::Vcpu;
 use crate::trustlet::{Stepped, Task};
-use crate::vcpu::Vcpu;
 use crate::verdict::Verdict;
 
 /// The caller's input, or what a stage gave.

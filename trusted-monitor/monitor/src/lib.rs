@@ -1,7 +1,7 @@
 //! The trusted monitor: it forks trustlets from zygotes, runs sealed calls and signs their receipts.
 //!
 //! This library is all of its logic, in safe Rust over a [`Machine`]; the binary supplies the real
-//! one. To follow a call, read [`service`], then `vcpu`, `call`, `function`, [`trustlet`] and [`memory`].
+//! one. To follow a call, read [`Monitor`], then `requests`, `call`, `function`, [`trustlet`] and [`memory`].
 //! `maintenance` has the procedures that are not calls.
 #![no_std]
 #![forbid(unsafe_code)]
@@ -25,14 +25,15 @@ mod maintenance;
 pub mod memory;
 #[cfg(test)]
 mod mock;
+mod monitor;
 mod refusal;
-pub mod service;
+mod requests;
 mod stopwatch;
 mod templates;
 mod tenants;
 pub mod trustlet;
-mod vcpu;
 mod verdict;
 
 pub use machine::Machine;
+pub use monitor::Monitor;
 pub use stopwatch::Stopwatch;

@@ -6,7 +6,7 @@ use rand_core::CryptoRng;
 use crate::Stopwatch;
 use crate::ledger::{Account, Payer};
 use crate::memory::{OutOfMemory, PageTables};
-use crate::service::Monitor;
+use crate::monitor::Monitor;
 use crate::trustlet::Registers;
 
 /// One vCPU, the nucleus and the shared window.

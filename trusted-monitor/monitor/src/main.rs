@@ -9,7 +9,7 @@ extern crate alloc;
 mod bare;
 
 use hushfire_freestanding as _;
-use hushfire_monitor::service::Monitor;
+use hushfire_monitor::Monitor;
 use hushfire_protocol::layout::SIMULATED_C_BIT;
 use hushfire_protocol::stop::Stop;
 use hushfire_protocol::trust::Realm;

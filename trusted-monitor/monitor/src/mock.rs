@@ -17,7 +17,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use crate::image::Image;
 use crate::ledger::{Account, Payer};
 use crate::memory::{AddressSpace, OutOfMemory, PageTables};
-use crate::service::Monitor;
+use crate::monitor::Monitor;
 use crate::trustlet::Registers;
 use crate::{Machine, Stopwatch};
 

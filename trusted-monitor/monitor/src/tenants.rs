@@ -15,8 +15,8 @@ use spin::Mutex;
 use crate::Machine;
 use crate::idle::Awake;
 use crate::ledger::Account;
+use crate::monitor::Monitor;
 use crate::refusal::Refusal;
-use crate::service::Monitor;
 
 /// Its account stays open until it has been detached and its last request has ended.
 pub struct Tenant {

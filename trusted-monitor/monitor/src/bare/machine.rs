@@ -5,9 +5,9 @@ use core::arch::asm;
 use core::arch::x86_64::{_rdrand64_step, _rdtsc};
 use core::convert::Infallible;
 
+use hushfire_monitor::Monitor;
 use hushfire_monitor::ledger::{Account, Payer};
 use hushfire_monitor::memory::{OutOfMemory, PageTables};
-use hushfire_monitor::service::Monitor;
 use hushfire_monitor::trustlet::Registers;
 use hushfire_monitor::{Machine, Stopwatch};
 use hushfire_nucleus::ROOT_INDEX;

@@ -9,8 +9,8 @@ use alloc::collections::BTreeMap;
 use core::arch::{asm, naked_asm};
 use core::mem::MaybeUninit;
 
+use hushfire_monitor::Monitor;
 use hushfire_monitor::ledger::Payer;
-use hushfire_monitor::service::Monitor;
 use hushfire_nucleus::{MONITOR, MONITOR_STACK, ROOT_INDEX};
 use hushfire_protocol::layout::{GIB, LARGE_PAGE};
 use spin::{Mutex, Once};

@@ -6,8 +6,8 @@
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use hushfire_monitor::Monitor;
 use hushfire_monitor::memory::OutOfMemory;
-use hushfire_monitor::service::Monitor;
 use hushfire_nucleus::{EXCHANGE, Exchange, Frame, ROOT_INDEX, TABLES, VCPU_ROOTS};
 use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::layout::{MAX_VCPUS, MONITOR_LOAD_ADDRESS, pte};

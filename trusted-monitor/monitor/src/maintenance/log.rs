@@ -11,7 +11,7 @@ use crate::Machine;
 use crate::journal::Journal;
 use crate::memory::OutOfMemory;
 use crate::refusal::Refusal;
-use crate::vcpu::Vcpu;
+use crate::requests::Vcpu;
 
 /// Once a reply has this many bytes, the other journals wait for the next.
 const ENOUGH: usize = 128 << 20;

@@ -12,9 +12,9 @@ use hushfire_protocol::maintenance::Turn;
 use hushfire_protocol::trust::grant::{Application, Grant, Purpose};
 use hushfire_protocol::trust::{Claim, Held, SignedDeployment};
 
+use crate::monitor::Monitor;
 use crate::refusal::Refusal;
-use crate::service::Monitor;
-use crate::vcpu::Vcpu;
+use crate::requests::Vcpu;
 use crate::{Machine, mailbox};
 
 macro_rules! procedures {

@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 use hushfire_protocol::maintenance::{RECLAIM, Turn};
 use zerocopy::IntoBytes;
 
+use crate::monitor::Monitor;
 use crate::refusal::Refusal;
-use crate::service::Monitor;
-use crate::vcpu::Vcpu;
+use crate::requests::Vcpu;
 use crate::{Machine, mailbox};
 
 /// Calls cannot have what is on its way to the host, so it goes a little at a time.

@@ -12,10 +12,10 @@ use hushfire_protocol::trust::{MAX_DEPLOYMENTS, Origin, Record, SignedDeployment
 use super::{all_allowing, ask_broker};
 use crate::frames::{Reader, Writer};
 use crate::function::Function;
+use crate::monitor::Monitor;
 use crate::refusal::Refusal;
-use crate::service::Monitor;
+use crate::requests::Vcpu;
 use crate::templates::{Received, Sent};
-use crate::vcpu::Vcpu;
 use crate::{Machine, mailbox};
 
 pub fn run(vcpu: &mut Vcpu<impl Machine>, argument: &[u8]) -> Result<Vec<u8>, Refusal> {

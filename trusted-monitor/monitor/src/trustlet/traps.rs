@@ -92,45 +92,48 @@ impl Trustlet {
     ) -> Result<Option<Finished>, Ending> {
         let saved = &mut self.registers;
         let call = Call::try_read_from_bytes(saved.rax.as_bytes()).ok();
-        let [first, second, third, fourth] = [saved.rdi, saved.rsi, saved.rdx, saved.rcx];
+        let arguments @ [first, second, third, _] = [saved.rdi, saved.rsi, saved.rdx, saved.rcx];
         saved.rax = REFUSED;
-        let change = match call {
-            Some(Call::Map) => Change::Map(third, fourth.into()),
-            Some(Call::Unmap) => Change::Unmap,
-            Some(Call::Protect) => Change::Protect(third),
-            Some(Call::Discard) => Change::Discard,
-            Some(call @ (Call::Copy | Call::Swap)) => {
-                let spans = [first, second].map(UserAddress);
-                if self.space.move_spans(spans, call == Call::Copy).is_ok() {
-                    saved.rax = 0;
-                }
-                return Ok(None);
-            }
-            Some(Call::Wait) => {
-                mailbox::wait(machine, first);
-                saved.rax = 0;
-                return Ok(None);
-            }
+        match call {
             Some(Call::Finish) => return self.finish(machine, first, UserAddress(second), third),
-            // A template has no objects, or its forks would share them.
-            Some(Call::Create) if !task.makes_template() => {
-                self.check_limit(task, first)?;
-                if self.space.create_object(first as usize)?.is_ok() {
-                    self.registers.rax = 0;
-                }
-                return Ok(None);
-            }
-            Some(Call::Create) | None => return Ok(None),
             Some(call) => {
-                let result = self.reach(machine, task, call, [first, second, third, fourth])?;
-                self.registers.rax = result.unwrap_or(REFUSED);
-                return Ok(None);
+                self.registers.rax = self.answer(machine, task, call, arguments)?.unwrap_or(REFUSED)
             }
-        };
-        if self.space.change(UserAddress(first), second, change)?.is_ok() {
-            self.registers.rax = 0;
+            None => {}
         }
         Ok(None)
+    }
+
+    /// The result of a call that does not end the step, or `None` if it is refused.
+    fn answer(
+        &mut self,
+        machine: &mut impl Machine,
+        task: &Task,
+        call: Call,
+        arguments @ [first, second, third, fourth]: [u64; 4],
+    ) -> Result<Option<u64>, Ending> {
+        let mut change = |change| self.space.change(UserAddress(first), second, change);
+        let is_done = match call {
+            Call::Map => change(Change::Map(third, fourth.into()))?.is_ok(),
+            Call::Unmap => change(Change::Unmap)?.is_ok(),
+            Call::Protect => change(Change::Protect(third))?.is_ok(),
+            Call::Discard => change(Change::Discard)?.is_ok(),
+            Call::Copy | Call::Swap => {
+                self.space.move_spans([first, second].map(UserAddress), call == Call::Copy).is_ok()
+            }
+            Call::Wait => {
+                mailbox::wait(machine, first);
+                true
+            }
+            // A template has no objects, or its forks would share them.
+            Call::Create if task.makes_template() => false,
+            Call::Create => {
+                self.check_limit(task, first)?;
+                self.space.create_object(first as usize)?.is_ok()
+            }
+            _ => return self.reach(machine, task, call, arguments),
+        };
+        Ok(is_done.then_some(0))
     }
 
     fn finish(

@@ -18,9 +18,9 @@ use crate::idle::{Idle, State};
 use crate::maintenance::ask_broker;
 use crate::memory;
 use crate::refusal::Refusal;
+use crate::requests::Vcpu;
 use crate::templates::Received;
 use crate::trustlet::Parked;
-use crate::vcpu::Vcpu;
 
 type States = BTreeMap<SessionId, (Arc<Function>, State)>;
 

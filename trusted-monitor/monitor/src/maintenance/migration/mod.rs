@@ -26,7 +26,7 @@ use hushfire_protocol::maintenance::{EXPORT, IMPORT, Turn};
 use hushfire_protocol::trust::{Link, Meeting, Side};
 
 use crate::refusal::Refusal;
-use crate::vcpu::Vcpu;
+use crate::requests::Vcpu;
 use crate::{Machine, mailbox};
 
 pub fn run(vcpu: &mut Vcpu<impl Machine>, argument: &[u8]) -> Result<Vec<u8>, Refusal> {

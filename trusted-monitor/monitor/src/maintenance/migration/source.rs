@@ -17,11 +17,11 @@ use crate::function::Function;
 use crate::idle::{Capture, Idle};
 use crate::maintenance::{all_allowing, ask_broker};
 use crate::memory::{self, OutOfMemory};
+use crate::monitor::Monitor;
 use crate::refusal::Refusal;
-use crate::service::Monitor;
+use crate::requests::Vcpu;
 use crate::templates::Sent;
 use crate::trustlet::Template;
-use crate::vcpu::Vcpu;
 use crate::{Machine, mailbox};
 
 /// A round of at most this many bytes is sent within the pause.

@@ -15,8 +15,8 @@ use crate::function::Function;
 use crate::idle::Awake;
 use crate::ledger::Account;
 use crate::memory::OutOfMemory;
+use crate::monitor::Monitor;
 use crate::refusal::Refusal;
-use crate::service::Monitor;
 use crate::tenants::Tenant;
 use crate::{Machine, mailbox};
 
