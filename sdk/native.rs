@@ -3,7 +3,7 @@
 //! Whatever hashes, encrypts or waits does so without the interpreter's lock.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hushfire_client::registry::Registry;
@@ -14,6 +14,7 @@ use hushfire_client::{
     Amd, Demands, Encoding, Error, KeyService, Payload, Proof, ProviderKey, Realm, Release, Root,
     Salts, TransportError, rng,
 };
+use hushfire_host::sync::lock;
 use hushfire_sev::RevocationList;
 use pyo3::exceptions::PyValueError;
 use pyo3::import_exception;
@@ -194,7 +195,7 @@ impl Remote {
 #[pymethods]
 impl Session {
     fn invoke<'py>(&self, py: Python<'py>, input: &[u8], is_raw: bool) -> PyResult<Reply<'py>> {
-        let call = || match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        let call = || match &mut *lock(&self.0) {
             Some(session) => session.call(Payload::new(input, is_raw)),
             None => Err(Error::Input("the session is closed".into())),
         };
@@ -202,7 +203,7 @@ impl Session {
     }
 
     fn close(&self, py: Python) {
-        let take = || self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let take = || lock(&self.0).take();
         // A crash has ended it already, and a node that is out of reach ends it when it is idle.
         py.detach(|| drop(take().map(remote::RemoteSession::close)));
     }

@@ -4,11 +4,12 @@
 //! of requests cannot push out a guest's. Only one that has won a secret is remembered.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use hmac::{Hmac, KeyInit, Mac};
 use hushfire_client::rng;
+use hushfire_host::sync::lock;
 use hushfire_protocol::trust::broker::Challenge;
 use rand_core::Rng;
 use sha2::Sha256;
@@ -77,7 +78,7 @@ impl Challenges {
         challenge: &Challenge,
         clock: impl FnOnce() -> Instant,
     ) -> Result<(), ChallengeError> {
-        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spent = lock(&self.spent);
         // Read under the lock: what another thread has forgotten as expired is expired here too.
         let now = clock();
         let serial = self.check(challenge, now)?;

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use hushfire_host::durable;
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::broker::BrokerKey;
 use hushfire_protocol::trust::{Held, SignedDeployment};
@@ -55,7 +56,7 @@ impl Deployments {
     }
 
     pub(crate) fn replacing(&self) -> MutexGuard<'_, ()> {
-        self.replacing.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.replacing)
     }
 
     pub(crate) fn fleet_directory(&self, provider: &Digest) -> Result<PathBuf, Refusal> {

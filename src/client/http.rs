@@ -134,7 +134,7 @@ impl Transport for Connection {
             Message::Deploy(sealed) => self.request("PUT", "/monitor/deployments", sealed),
             Message::Restore(kept) => self.request("POST", "/monitor/deployments", kept),
             Message::Gateway(path) => {
-                self.request("PUT", "/monitor/gateway", zygote_request(path)?.as_bytes())
+                self.request("PUT", "/monitor/gateway", path_body(path)?.as_bytes())
             }
             Message::ExpireSessions => self.request("DELETE", "/monitor/sessions", &[]),
             Message::Withdraw(hash) => {
@@ -142,7 +142,7 @@ impl Transport for Connection {
             }
             Message::LoadZygote { path, timeout } => {
                 let target = format!("/monitor/zygotes?timeout_ms={}", timeout.as_millis());
-                self.request("PUT", &target, zygote_request(path)?.as_bytes())
+                self.request("PUT", &target, path_body(path)?.as_bytes())
             }
             Message::LoadFunction(sealed) => self.request("PUT", "/monitor/functions", sealed),
             Message::OpenSession(hello) => self.request("POST", "/monitor/sessions", hello),
@@ -161,7 +161,7 @@ impl Transport for Connection {
 }
 
 /// The body of a request that names a file, such as `PUT /monitor/zygotes`.
-pub fn zygote_request(path: &Path) -> Result<String, TransportError> {
+pub fn path_body(path: &Path) -> Result<String, TransportError> {
     let path = path.to_str().ok_or_else(|| TransportError::Path(path.into()))?;
     Ok(json!({ "path": path }).to_string())
 }

@@ -52,7 +52,7 @@ pub use self::attest::{Demands, Release, Verifier};
 pub use self::caller::{Caller, Session};
 pub use self::error::Error;
 pub use self::function::{FunctionError, Language, read_function};
-pub use self::http::{Connection, zygote_request};
+pub use self::http::{Connection, path_body};
 pub use self::key_service::{FetchError, KeyService};
 pub use self::provider::Provider;
 pub use self::root::{Amd, Root};

@@ -75,6 +75,9 @@ pub enum TransportError {
     /// The node has replaced the monitor that the request is for, and has not run it.
     #[error("the node has replaced the monitor, whose sessions have ended with it")]
     Replaced,
+    /// The broker has taken another change to the provider's lineup first.
+    #[error("the provider's lineup keeps changing")]
+    Overtaken,
     /// The monitor has handed over to another, and has not run the request.
     #[error("the monitor has migrated, and has not run the request")]
     Moved,

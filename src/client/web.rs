@@ -6,9 +6,18 @@ use std::{env, fs, io};
 
 use ureq::config::ConfigBuilder;
 use ureq::http::Uri;
+use ureq::http::uri::Authority;
 use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Proxy};
+
+/// A URL with its host, if it is one of HTTP or HTTPS and has no query.
+pub fn parse(url: &str) -> Option<(Uri, Authority)> {
+    let uri: Uri = url.parse().ok()?;
+    let authority = uri.authority()?.clone();
+    let is_plain = matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
+    is_plain.then_some((uri, authority))
+}
 
 /// The settings for the service at `url`.
 pub fn config(url: &str) -> io::Result<ConfigBuilder<AgentScope>> {

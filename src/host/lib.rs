@@ -4,6 +4,7 @@ pub mod child;
 pub mod durable;
 pub mod post;
 pub mod scratch_cgroup;
+pub mod sync;
 pub mod testing;
 
 use std::fs::{self, File};

@@ -5,12 +5,13 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use hushfire_client::{Message, SignedDeployment};
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 
 use crate::keeper::{Home, Keeper, Kept};
 use crate::state::if_present;
 use crate::vm::Vm;
-use crate::{Context, Error, lock};
+use crate::{Context, Error};
 
 const MAX_PROVIDERS: usize = 256;
 

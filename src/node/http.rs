@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hushfire_client::Message;
-use hushfire_client::remote::{MONITOR_HEADER, Standing, name_of};
+use hushfire_client::remote::{MONITOR_HEADER, Standing};
 use hushfire_protocol::trust::Reference;
 use oxhttp::Server;
 use oxhttp::model::header::{
@@ -78,7 +78,7 @@ impl Node {
                 let (reply, vm) = self.call(&target, &sealed)?;
                 let mut response = content(BYTES, reply);
                 if target.report.is_none() {
-                    let name = name_of(&vm.vmm.claim).try_into().expect("it is hex");
+                    let name = vm.vmm.name.parse().expect("it is hex");
                     response.headers_mut().insert(MONITOR_HEADER, name);
                 }
                 Ok(response)

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use hushfire_client::{Message, SignedDeployment};
+use hushfire_host::sync::{lock, unpoisoned};
 use hushfire_protocol::Digest;
 
 use crate::chores::Chores;
 use crate::vm::{self, Hold, Vm};
-use crate::{Context, Error, lock};
+use crate::{Context, Error};
 
 /// How long a request waits for a VM that is starting.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -68,7 +69,7 @@ impl Keeper {
     /// The VM, once it has started.
     pub fn vm(&self) -> Result<Arc<Vm>, Error> {
         let waited = self.started.wait_timeout_while(lock(&self.vm), PATIENCE, |it| it.is_none());
-        let vm = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
+        let vm = unpoisoned(waited).0.clone();
         vm.unwrap_or_else(|| Err(Error::Unavailable("the VM is still starting".into())))
     }
 

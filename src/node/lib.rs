@@ -29,7 +29,7 @@ mod vmm;
 mod zygotes;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::error::Error;
@@ -80,9 +80,4 @@ struct Context {
     logs: logs::Logs,
     landlord: Option<sharing::Landlord>,
     metrics: metrics::Metrics,
-}
-
-/// No lock here guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use hushfire_client::Message;
+use hushfire_host::sync::lock;
 use hushfire_protocol::maintenance::LOG;
 
+use crate::Error;
 use crate::state::if_present;
 use crate::vm::Vm;
-use crate::{Error, lock};
 
 const MAX_FILE_SIZE: u64 = 64 << 20;
 

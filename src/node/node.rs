@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use hushfire_client::remote::Standing;
 use hushfire_client::{Message, SignedDeployment};
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::is_sessionless;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,7 +20,7 @@ use crate::metrics::Metrics;
 use crate::sharing::Landlord;
 use crate::state::State;
 use crate::vm::{MAX_TIMEOUT, Vm};
-use crate::{Context, Error, Settings, Store, lock};
+use crate::{Context, Error, Settings, Store};
 
 /// It works on threads of its own, until the process ends.
 pub struct Node {

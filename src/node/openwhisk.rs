@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::sync::OnceLock;
 
 use hex::FromHex;
-use hushfire_client::remote::name_of;
 use hushfire_client::remote::openwhisk::{Answered, Base64, Parameters};
 use hushfire_protocol::Digest;
 use oxhttp::model::{Body, StatusCode};
@@ -62,7 +61,7 @@ impl Action {
             Parameters { call: Some(sealed), timeout_ms } => {
                 let target = Target { deployment, report: None, timeout_ms };
                 let (reply, vm) = node.call(&target, &sealed.0)?;
-                Ok(text(&Answered { reply: Base64(reply), monitor: name_of(&vm.vmm.claim) }))
+                Ok(text(&Answered { reply: Base64(reply), monitor: vm.vmm.name.clone() }))
             }
         };
         let result = activate();

@@ -5,7 +5,9 @@ use std::sync::Mutex;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-use crate::{Error, lock};
+use hushfire_host::sync::lock;
+
+use crate::Error;
 
 /// How long a request waits for its turn.
 const PATIENCE: Duration = Duration::from_secs(60);

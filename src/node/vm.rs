@@ -10,6 +10,7 @@ use std::time::Duration;
 use hushfire_client::{
     Connection, Message, SignedDeployment, Transport, TransportError, ZYGOTE_TIMEOUT,
 };
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::maintenance::RECLAIM;
 
@@ -17,7 +18,7 @@ use crate::queue::Queue;
 use crate::sharing::{Tenancy, Tenant};
 use crate::state::{State, if_present};
 use crate::vmm::{self, Alarm, Process, Vmm};
-use crate::{Context, Error, Gateway, lock};
+use crate::{Context, Error, Gateway};
 
 /// The longest that a call may run.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(15 * 60);

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use hushfire_client::remote::name_of;
 use hushfire_client::{Claim, Connection, Evidence, Message, Transport};
 use hushfire_host::child::{self, path_of};
 use rustix::fs::{Mode, OFlags};
@@ -40,6 +41,8 @@ pub struct Process {
 pub struct Vmm {
     pub pid: u32,
     pub claim: Claim,
+    /// The claim, as each reply to a sessionless call carries it.
+    pub name: String,
     /// The directory that it works in.
     pub root: PathBuf,
     uid: Option<u32>,
@@ -69,7 +72,7 @@ pub fn start(
     control.boot_monitor(IMAGE.as_ref(), (memory_mib, vcpu_count), simulate)?;
     let evidence = Evidence::parse(&control.exchange(Message::Attest)?)?;
     let claim = Claim { memory_mib, vcpu_count, evidence };
-    Ok((process, Vmm { pid, claim, root, uid, socket }, control))
+    Ok((process, Vmm { pid, name: name_of(&claim), claim, root, uid, socket }, control))
 }
 
 impl Vmm {

@@ -1,8 +1,10 @@
 //! Stopping all of a VM's devices between turns, and saving and restoring them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Instant;
+
+use hushfire_host::sync::{lock, unpoisoned};
 
 use crate::event_loop::Member;
 use crate::saved::{RestoreError, SavedDevice};
@@ -53,11 +55,11 @@ impl Control {
     }
 
     pub(crate) fn members(&self) -> MutexGuard<'_, Vec<Member>> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.members)
     }
 
     pub(crate) fn members_once_resumed(&self) -> MutexGuard<'_, Vec<Member>> {
         let is_paused = |_: &mut _| self.is_paused.load(Ordering::Relaxed);
-        self.resumed.wait_while(self.members(), is_paused).unwrap_or_else(PoisonError::into_inner)
+        unpoisoned(self.resumed.wait_while(self.members(), is_paused))
     }
 }

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
+
+use hushfire_host::sync::{lock, unpoisoned};
 
 /// How long a client that does not read its answer can keep the process alive.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -43,7 +45,7 @@ impl Ending {
         let outcome = loop {
             match &*state {
                 Some(outcome) => break outcome.clone(),
-                None => state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+                None => state = unpoisoned(self.changed.wait(state)),
             }
         };
         let is_owing = |_: &mut _| self.owed_answers.load(SeqCst) > 0;
@@ -52,7 +54,7 @@ impl Ending {
     }
 
     fn outcome(&self) -> MutexGuard<'_, Option<Outcome>> {
-        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.outcome)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The process's one microVM: first configured, then started, then ended.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::maintenance::{IMPORT, SNAPSHOT};
 use hushfire_sev::Vcpu;
 use hushfire_virtio::mmds::Store;
@@ -292,6 +293,6 @@ impl Instance {
 
     /// The configuration in any phase, so that it can follow a running device.
     pub(crate) fn lock_config(&self) -> MutexGuard<'_, VmConfig> {
-        self.config.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.config)
     }
 }

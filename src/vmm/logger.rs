@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::SystemTime;
 
+use hushfire_host::sync::lock;
 use log::{LevelFilter, Log, Metadata, Record, SetLoggerError};
 use serde::{Deserialize, Serialize};
 
@@ -96,7 +97,7 @@ fn parse_level(name: String) -> Result<LevelFilter, Error> {
 }
 
 fn settings() -> MutexGuard<'static, Settings> {
-    SETTINGS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&SETTINGS)
 }
 
 struct Logger {

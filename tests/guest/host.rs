@@ -115,7 +115,7 @@ impl Host {
     pub fn boot_several(vcpu_count: u8) -> Vec<Self> {
         let (vm, vcpus) = launch_all(&LaunchSpec { vcpu_count, ..spec() });
         let hooked = |vcpu| Hooked { vcpu, hook: Box::new(|_, _| {}), stop_in_function: false };
-        let monitors = MonitorVm::boot_several(vcpus.into_iter().map(hooked).collect()).unwrap();
+        let monitors = MonitorVm::boot(vcpus.into_iter().map(hooked).collect()).unwrap();
         let vm = Arc::new(vm);
         monitors.into_iter().map(|monitor| Self { vm: vm.clone(), monitor, calls: None }).collect()
     }

@@ -27,7 +27,8 @@ pub fn wake() -> Result<Row> {
         LaunchSpec::new(VERIFIER, MONITOR, u64::from(MEMORY_MIB) << 20, hushfire_sev::c_bit(true));
     let settings = Settings { simulate: true, ..Settings::default() };
     let (_vm, mut vcpus) = ConfidentialVm::launch(&kvm, &LaunchPlan::new(&spec)?, &settings)?;
-    let mut monitor = MonitorVm::boot(Watched { vcpu: vcpus.remove(0), running: None })?;
+    let mut monitor =
+        MonitorVm::boot(vec![Watched { vcpu: vcpus.remove(0), running: None }])?.remove(0);
     monitor.load_zygote(workload.zygote_path(), DEFAULT_TIMEOUT)?;
     let mut ours = Worker::spawn(move |(operation, bytes): (Operation, Vec<u8>)| {
         monitor.vcpu_mut().request_interrupt_window(true);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use hushfire_client::remote::MaintenanceSpec;
-use hushfire_client::{Evidence, Reach, SignedDeployment, zygote_request};
+use hushfire_client::{Evidence, Reach, SignedDeployment, path_body};
 use hushfire_host::durable;
 use hushfire_vmm::input::Input;
 
@@ -68,7 +68,7 @@ impl Seal {
         let (call, pending) = sealed.caller.seal(NAME, event.payload())?;
 
         let state = pending.store(evidence);
-        let zygote = zygote_request(&zygote.path).map_err(Failure::usage)?;
+        let zygote = path_body(&zygote.path).map_err(Failure::usage)?;
         fs::create_dir_all(&self.requests).map_err(Failure::writing(&self.requests))?;
         durable::replace(&self.state, &state).map_err(Failure::writing(&self.state))?;
         for (name, body) in [

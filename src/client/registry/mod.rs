@@ -7,9 +7,10 @@ mod login;
 
 use std::fmt::{self, Display};
 use std::io::{self, Read};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use ureq::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
 use ureq::http::request::Builder;
@@ -44,10 +45,8 @@ impl Registry {
     /// The repository at `url`, which is HTTPS unless it says otherwise.
     pub fn new(url: &str, logins: &Logins) -> Result<Self, Error> {
         let whole = if url.contains("://") { url.into() } else { format!("https://{url}") };
-        let uri = whole.parse().ok().filter(|it: &Uri| it.query().is_none());
-        let parts = uri.as_ref().and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
         let wrong = || Error::input("a registry is named like registry.example.org/team/functions");
-        let Some((uri, scheme @ ("http" | "https"), host)) = parts else { return Err(wrong()) };
+        let (uri, host) = web::parse(&whole).ok_or_else(wrong)?;
         let repository = uri.path().trim_matches('/');
         let is_allowed = |it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-' | b'/');
         if repository.is_empty() || !repository.bytes().all(is_allowed) {
@@ -55,9 +54,9 @@ impl Registry {
         } else if host.as_str().contains('@') {
             return Err(Error::input("a registry's password goes in a file, and not in its URL"));
         }
-        let (origin, login) =
-            (format!("{scheme}://{host}"), logins.of(&format!("{host}/{repository}")));
-        if login.is_some() && web::is_exposed(uri) {
+        let origin = format!("{}://{host}", uri.scheme_str().unwrap_or_default());
+        let login = logins.of(&format!("{host}/{repository}"));
+        if login.is_some() && web::is_exposed(&uri) {
             return Err(Error::input(format!("the password would reach {origin} in the clear")));
         }
         let config = web::config(&origin).map_err(Error::input)?.http_status_as_error(false);
@@ -128,7 +127,7 @@ impl Registry {
         size: u64,
         request: impl Fn() -> io::Result<(Builder, B)>,
     ) -> io::Result<Response<Body>> {
-        let remembered = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
+        let remembered = || lock(&self.authorization);
         let attempt = || {
             let (mut head, body) = request()?;
             // An upload may be sent to another host, which is not to have the credential.

@@ -7,7 +7,7 @@ use hushfire_protocol::Digest;
 use hushfire_protocol::trust::fleet::{KEYS_PATH, KeyRequest, LINEUPS_PATH, Lineup};
 use ureq::http::Method;
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Service};
 use crate::{Claim, Error, ProviderKey, TransportError};
 
 const LINEUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ pub struct Broker(Endpoint);
 impl Broker {
     /// The broker at `url`.
     pub fn new(url: &str) -> Result<Self, Error> {
-        Endpoint::new(url).map(Self)
+        Endpoint::new(Service::Broker, url).map(Self)
     }
 
     /// The lineup that it has of `provider`, whose signature is checked.

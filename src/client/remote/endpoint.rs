@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hushfire_protocol::mailbox::MAX_MESSAGE_SIZE;
 use ureq::http::request::Builder;
-use ureq::http::{Method, Request, Response, StatusCode, Uri};
+use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, AsSendBody};
 
 use super::DEFAULT_NODE;
@@ -19,9 +19,19 @@ const MAX_COMPLAINT: u64 = 16 << 10;
 /// A successful response.
 pub type Answer = Result<Response<Vec<u8>>, TransportError>;
 
+/// What answers at an endpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Node,
+    /// A node behind OpenWhisk.
+    Action,
+    Broker,
+}
+
 /// Its clones share their connections.
 #[derive(Clone)]
 pub struct Endpoint {
+    pub service: Service,
     url: String,
     /// The URL without any password, for messages.
     pub name: String,
@@ -31,11 +41,9 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(url: &str) -> Result<Self, Error> {
+    pub fn new(service: Service, url: &str) -> Result<Self, Error> {
         let url = url.trim_end_matches('/');
-        let uri = url.parse().ok().filter(|it: &Uri| it.query().is_none());
-        let parts = uri.as_ref().and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
-        let Some((uri, "http" | "https", authority)) = parts else {
+        let Some((uri, authority)) = web::parse(url) else {
             let shown = url.rsplit('@').next().unwrap_or_default();
             return Err(Error::input(format!("{shown:?} is not a URL like {DEFAULT_NODE}")));
         };
@@ -44,9 +52,10 @@ impl Endpoint {
         let config = config.http_status_as_error(false).max_redirects(0);
         let config = config.max_idle_connections(256).max_idle_connections_per_host(256);
         Ok(Self {
+            service,
             url: url.into(),
             name: url.replacen(authority.as_str(), host, 1),
-            is_exposed: web::is_exposed(uri),
+            is_exposed: web::is_exposed(&uri),
             agent: config.timeout_connect(Some(CONNECT_TIMEOUT)).build().into(),
         })
     }
@@ -74,6 +83,9 @@ impl Endpoint {
         match head.status {
             status if status.is_success() => Ok(Response::from_parts(head, body)),
             StatusCode::TOO_MANY_REQUESTS => Err(TransportError::Busy(words())),
+            StatusCode::CONFLICT if self.service == Service::Broker => {
+                Err(TransportError::Overtaken)
+            }
             StatusCode::CONFLICT => Err(TransportError::Replaced),
             StatusCode::MISDIRECTED_REQUEST => Err(TransportError::Misdirected),
             StatusCode::INTERNAL_SERVER_ERROR

@@ -86,10 +86,10 @@ impl Broker {
             let (amendment, check) =
                 Amendment::new((provider, broker), lineup, addition, &mut rng());
             match self.post(LINEUPS_PATH, &amendment.to_bytes()) {
-                Err(TransportError::Replaced) => {}
+                Err(TransportError::Overtaken) => {}
                 answer => return Ok(check(answer?)?),
             }
         }
-        Err(TransportError::Busy("the provider's lineup keeps changing".into()).into())
+        Err(TransportError::Overtaken.into())
     }
 }

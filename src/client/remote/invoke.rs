@@ -1,8 +1,9 @@
 //! Calling a pinned deployment on any of several nodes.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{Leg, MAX_STAGES, Proof, Salts, SignedDeployment};
 
@@ -109,7 +110,7 @@ impl Remote {
         let function = self.entry(function)?;
         let timeout = self.timeout(timeout);
         self.on_any_node(Duration::ZERO, |node, last| {
-            let last = || last.lock().unwrap_or_else(PoisonError::into_inner);
+            let last = || lock(last);
             // In a fleet each session goes where the balancer sends it.
             let known = last().clone().filter(|_| !self.is_fleet);
             let place = known.map_or_else(|| self.place(node), Ok)?;

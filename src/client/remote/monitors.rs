@@ -1,8 +1,9 @@
 //! The monitors that a caller has attested for one deployment, so that it checks each only once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::{Claim, SignedDeployment};
 
@@ -31,7 +32,7 @@ impl Monitors {
 
     pub fn attest(&self, claim: Claim) -> Result<Arc<Attested>, Error> {
         let (Self { deployment, trust, .. }, report) = (self, claim.evidence.report_hash());
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(&self.known);
         if let Some(monitor) = known().get(&report) {
             return Ok(monitor.clone());
         }

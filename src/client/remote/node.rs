@@ -9,7 +9,7 @@ use ureq::AsSendBody;
 use ureq::http::header::{AUTHORIZATION, SET_COOKIE};
 use ureq::http::{HeaderValue, Method};
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Service};
 use super::openwhisk;
 use super::standing::{MONITOR_HEADER, Standing, claim_in};
 use crate::zygote::Zygote;
@@ -27,16 +27,16 @@ type Bytes = Result<Vec<u8>, TransportError>;
 pub struct Node {
     pub(super) endpoint: Endpoint,
     pub(super) token: Option<String>,
-    /// Whether it is reached as an OpenWhisk action.
-    is_action: bool,
 }
 
 impl Node {
     /// The node at `url`, as a caller knows it.
     pub fn new(url: &str) -> Result<Self, Error> {
-        let action = url.strip_prefix(openwhisk::PREFIX);
-        let endpoint = Endpoint::new(action.unwrap_or(url))?;
-        Ok(Self { endpoint, token: None, is_action: action.is_some() })
+        let endpoint = match url.strip_prefix(openwhisk::PREFIX) {
+            Some(action) => Endpoint::new(Service::Action, action)?,
+            None => Endpoint::new(Service::Node, url)?,
+        };
+        Ok(Self { endpoint, token: None })
     }
 
     /// With the credential that lets a client change what the node holds.
@@ -64,7 +64,7 @@ impl Node {
 
     /// A monitor that holds the deployment, and the cookies by which a balancer leads back to it.
     pub(super) fn find(&self, hash: &Digest) -> Result<(Standing, String), TransportError> {
-        if self.is_action {
+        if self.endpoint.service == Service::Action {
             return Ok((openwhisk::describe(&self.endpoint)?, String::new()));
         }
         let request = self.endpoint.request(Method::GET, &path_of(hash));
@@ -83,7 +83,7 @@ impl Node {
         sealed: &[u8],
         timeout: Duration,
     ) -> Result<(Vec<u8>, Claim), TransportError> {
-        if self.is_action {
+        if self.endpoint.service == Service::Action {
             return openwhisk::call(&self.endpoint, sealed, timeout);
         }
         let path = format!("{}/calls?timeout_ms={}", path_of(hash), timeout.as_millis());
@@ -129,7 +129,7 @@ impl Node {
     /// The way to all of a node's routes.
     pub(super) fn direct(&self) -> Result<&Endpoint, TransportError> {
         let refused = || TransportError::Refused("an action takes only sessionless calls".into());
-        (!self.is_action).then_some(&self.endpoint).ok_or_else(refused)
+        (self.endpoint.service == Service::Node).then_some(&self.endpoint).ok_or_else(refused)
     }
 }
 

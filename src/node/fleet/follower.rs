@@ -5,13 +5,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hushfire_client::SignedDeployment;
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::fleet::{Entry, Lineup, Revision};
 
 use super::pull::{Fault, pull};
 use super::{Fleet, Progress, Source, Sources};
 use crate::deployments::Deployments;
-use crate::lock;
 
 /// Any caller can ask for a round, so one that finds nothing new is followed by this pause.
 const REST: Duration = Duration::from_secs(1);

@@ -7,18 +7,19 @@ mod follower;
 mod pull;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
 use hushfire_client::ProviderKey;
 use hushfire_client::registry::Registry;
 use hushfire_client::remote::Broker;
+use hushfire_host::sync::{lock, unpoisoned};
 use hushfire_protocol::Digest;
 
 use self::follower::Follower;
+use crate::Error;
 use crate::deployments::Deployments;
-use crate::{Error, lock};
 
 /// How long a request waits for a deployment that may be on its way.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -152,7 +153,7 @@ impl Fleet {
         goes_on: impl Fn(&Board) -> bool,
     ) -> MutexGuard<'a, Board> {
         let waited = self.changed.wait_timeout_while(board, limit, |board| goes_on(board));
-        waited.unwrap_or_else(PoisonError::into_inner).0
+        unpoisoned(waited).0
     }
 
     fn report(&self, provider: Digest, progress: &Progress) {

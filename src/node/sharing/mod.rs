@@ -18,12 +18,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hushfire_client::{Connection, TransportError};
+use hushfire_host::sync::lock;
 
 pub use self::cgroup::{Cgroup, Threads};
 pub use self::tenant::{Tenancy, Tenant};
 use self::warden::Warden;
 use crate::vmm::{self, Process, Vmm};
-use crate::{Context, Error, lock};
+use crate::{Context, Error};
 
 /// How a node treats the providers that choose to share a VM.
 pub struct Sharing {
@@ -56,7 +57,10 @@ pub struct SharedVm {
 }
 
 /// A request, until it is dropped.
-pub struct UnderWay<'a>(&'a SharedVm, bool);
+pub struct UnderWay<'a> {
+    vm: &'a SharedVm,
+    is_call: bool,
+}
 
 impl Landlord {
     pub fn new(sharing: &Sharing) -> Result<Self, Error> {
@@ -145,7 +149,7 @@ impl SharedVm {
     /// The warden looks only while a request could be held up.
     pub fn begin_request(&self, is_call: bool) -> UnderWay<'_> {
         self.under_way.fetch_add(1, SeqCst);
-        UnderWay(self, is_call)
+        UnderWay { vm: self, is_call }
     }
 
     pub fn has_been_idle_for(&self, time: Duration) -> bool {
@@ -155,7 +159,7 @@ impl SharedVm {
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        let Self(vm, is_call) = self;
+        let Self { vm, is_call } = self;
         vm.under_way.fetch_sub(1, SeqCst);
         if *is_call {
             *lock(&vm.last_call) = Instant::now();

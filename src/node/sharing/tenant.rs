@@ -1,14 +1,15 @@
 //! One provider in the shared VM, and the VMM's threads that work for it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hushfire_client::{Connection, TransportError};
+use hushfire_host::sync::{lock, unpoisoned};
 
 use super::{Cgroup, SharedVm};
 use crate::vmm::{Alarm, Vmm};
-use crate::{Context, Error, lock};
+use crate::{Context, Error};
 
 /// How long a provider that has just left may take to be gone.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -36,7 +37,7 @@ impl Tenancy {
         let (vm, memory_mib) = (landlord.vm(context)?, landlord.memory_mib);
         let is_there = |all: &mut BTreeMap<_, _>| all.contains_key(key);
         let waited = vm.left.wait_timeout_while(lock(&vm.tenants), PATIENCE, is_there);
-        let (mut all, waited) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (mut all, waited) = unpoisoned(waited);
         if waited.timed_out() {
             return Err(Error::Unavailable("the tenant is still being detached".into()));
         }

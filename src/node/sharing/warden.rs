@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use hushfire_client::{Connection, TransportError};
+use hushfire_host::sync::lock;
 use serde_json::{Value, json};
 
 use super::{SharedVm, Tenant};
-use crate::{Error, lock};
+use crate::Error;
 
 /// A tenant that has a vCPU at two looks, and has not run in between, counts as stopped.
 pub const PERIOD: Duration = Duration::from_millis(20);

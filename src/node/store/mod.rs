@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use hushfire_host::durable;
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::trust::Reference;
 use tempfile::NamedTempFile;
 
 use self::scribe::Scribe;
-use crate::lock;
 use crate::state::if_present;
 
 /// What a file counts for beside its bytes, so that empty ones cannot fill the disk.

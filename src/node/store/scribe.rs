@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::{fs, io, thread};
 
+use hushfire_host::sync::{lock, unpoisoned};
 use hushfire_protocol::errand::Verb;
 use hushfire_protocol::volume::{Block, CATALOGUE, Order, RESERVE};
 use rustix::io::Errno;
@@ -15,7 +16,6 @@ use zerocopy::FromBytes;
 
 use super::volume::{Blocks, Volume, path_of};
 use super::{OVERHEAD, Store};
-use crate::lock;
 
 /// The most bytes that wait for the disk, for each owner.
 const MAX_BACKLOG: usize = 32 << 20;
@@ -158,8 +158,7 @@ impl Scribe {
         }
         // However the earlier start's last save ends, the directory then says which is whole.
         let has_jobs = |desk: &mut Desk| desk.jobs.iter().any(|job| job.directory == directory);
-        let mut desk =
-            self.job_done.wait_while(desk, has_jobs).unwrap_or_else(PoisonError::into_inner);
+        let mut desk = unpoisoned(self.job_done.wait_while(desk, has_jobs));
         let (volume, catalogue) = Volume::open(store, owner, directory)?;
         let new = Mount { tenure, volume: Arc::new(volume.into()), saved: Ok(()), stuck: None };
         if let Some(old) = desk.mounts.insert(directory.into(), new) {

@@ -1,7 +1,8 @@
 //! The data, which the API writes and the guest reads.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use hushfire_host::sync::lock;
 use serde_json::Value;
 
 use super::Error;
@@ -50,6 +51,6 @@ impl Store {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Value>> {
-        self.data.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.data)
     }
 }

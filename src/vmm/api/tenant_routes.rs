@@ -1,8 +1,9 @@
 //! The routes that manage tenants, and what a connection may ask once it is a tenant's.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::mailbox::Operation;
 use hushfire_protocol::maintenance::LOG;
@@ -92,7 +93,7 @@ pub fn answer_member(
 /// Starts the usher with the first tenant, from a thread that is in no tenant's cgroup yet.
 fn prepare(instance: &Arc<Instance>) -> Result<(), monitor::Error> {
     static HAS_USHER: Mutex<bool> = Mutex::new(false);
-    let mut has_usher = HAS_USHER.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut has_usher = lock(&HAS_USHER);
     if !*has_usher {
         let instance = instance.clone();
         let usher = move || instance.monitor().map(|it| it.workers.usher()).unwrap_or_default();

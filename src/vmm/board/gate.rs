@@ -1,7 +1,9 @@
 //! The gate that each vCPU passes on its way into the guest. Closing it pauses the VM.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
+
+use hushfire_host::sync::{lock, unpoisoned};
 
 #[derive(Default)]
 pub struct Gate {
@@ -43,7 +45,7 @@ impl Gate {
     pub fn empties_within(&self, timeout: Duration) -> bool {
         let waited =
             self.emptied.wait_timeout_while(self.state(), timeout, |state| state.inside > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.inside == 0
+        unpoisoned(waited).0.inside == 0
     }
 
     fn leave(&self, state: &mut State) {
@@ -52,7 +54,7 @@ impl Gate {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 
@@ -65,7 +67,7 @@ impl Pass {
         let mut state = self.0.state();
         self.0.leave(&mut state);
         let waited = self.0.opened.wait_while(state, |state| state.is_closed);
-        waited.unwrap_or_else(PoisonError::into_inner).inside += 1;
+        unpoisoned(waited).inside += 1;
     }
 }
 

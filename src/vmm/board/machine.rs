@@ -1,10 +1,11 @@
 //! A kernel's VM once it runs.
 
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use hushfire_host::sync::lock;
 use vmm_sys_util::signal::Killable;
 
 use super::gate::Gate;
@@ -61,7 +62,7 @@ impl Machine {
 
     /// Returns once no vCPU runs.
     pub fn pause(&self) -> Result<(), Error> {
-        let threads = self.vcpu_threads.lock().unwrap_or_else(PoisonError::into_inner);
+        let threads = lock(&self.vcpu_threads);
         self.gate.close();
         let started = Instant::now();
         while started.elapsed() < PAUSE_TIMEOUT {

@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use hushfire_host::sync::lock;
 use serde::{Deserialize, Serialize};
 
-use super::{InterruptLine, lock};
+use super::InterruptLine;
 use crate::metrics::Counter;
 
 pub const IRQ: u32 = 1;

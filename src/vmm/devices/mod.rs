@@ -9,13 +9,7 @@ mod ports;
 pub mod serial;
 pub mod standard_input;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use self::boot_timer::BootTimer;
 pub use self::interrupt::InterruptLine;
 pub use self::mmio::{MmioBus, MmioDevice};
 pub use self::ports::{Ports, SavedPorts};
-
-fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,12 +1,13 @@
 //! COM1, whose output is the process's.
 
 use std::io::{self, Stdout};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 
+use hushfire_host::sync::{lock, unpoisoned};
 use serde::{Deserialize, Serialize};
 use vm_superio::serial::{SerialEvents, SerialState};
 
-use super::{InterruptLine, lock};
+use super::InterruptLine;
 use crate::metrics::Counter;
 
 pub const IRQ: u32 = 4;
@@ -95,7 +96,7 @@ impl Serial {
                 // The FIFO is full, or the guest has the UART in loopback mode.
                 _ => {
                     state.input_waits = true;
-                    state = self.has_room.wait(state).unwrap_or_else(PoisonError::into_inner);
+                    state = unpoisoned(self.has_room.wait(state));
                 }
             }
         }

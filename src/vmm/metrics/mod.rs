@@ -7,10 +7,11 @@ mod snp;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 use std::{io, panic, thread};
 
+use hushfire_host::sync::lock;
 use hushfire_sev::ConfidentialVm;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -122,7 +123,7 @@ fn flush_periodically() {
 }
 
 fn sink() -> MutexGuard<'static, Sink> {
-    SINK.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&SINK)
 }
 
 impl Sink {

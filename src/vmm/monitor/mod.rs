@@ -69,15 +69,9 @@ pub struct MonitorVm<V = hushfire_sev::Vcpu> {
 }
 
 impl<V: MonitorVcpu> MonitorVm<V> {
-    /// Runs a newly launched VM's only vCPU through the verifier, until the monitor is ready.
-    pub fn boot(vcpu: V) -> Result<Self, Error> {
-        let mut vm = Self::dormant(vcpu, 0, Arc::default());
-        vm.wake()?;
-        Ok(vm)
-    }
-
-    /// The same, given all of the VM's vCPUs in order. The others boot at their first request.
-    pub fn boot_several(vcpus: Vec<V>) -> Result<Vec<Self>, Error> {
+    /// Given all of a newly launched VM's vCPUs in order, runs the first through the verifier until
+    /// the monitor is ready. The others boot at their first request.
+    pub fn boot(vcpus: Vec<V>) -> Result<Vec<Self>, Error> {
         let shared = Arc::default();
         let dormant = |(index, vcpu)| Self::dormant(vcpu, index, Arc::clone(&shared));
         let mut vms: Vec<_> = vcpus.into_iter().enumerate().map(dormant).collect();

@@ -1,7 +1,8 @@
 //! The monitor as the API's connections share it: its workers, and its maintenance vCPU.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_sev::Vcpu;
 
@@ -28,7 +29,7 @@ impl SharedMonitor {
         maintenance: Arc<Maintenance>,
         ending: Arc<Ending>,
     ) -> Result<Self, Error> {
-        let mut vms = MonitorVm::boot_several(vcpus)?;
+        let mut vms = MonitorVm::boot(vcpus)?;
         let last = vms.pop().expect("the launch plan adds one");
         let (workers, tenants, shared) =
             (Workers::new(vms), Tenants::default(), last.shared.clone());
@@ -62,7 +63,7 @@ impl SharedMonitor {
         (name, argument): (&str, &[u8]),
         stream: Option<&mut Stream>,
     ) -> Result<Vec<u8>, Error> {
-        let mut vm = self.maintenance_vcpu.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut vm = lock(&self.maintenance_vcpu);
         let mut procedure =
             Procedure::new(&self.maintenance, &self.workers, self.shared.clone(), stream);
         let result = vm.maintain(name, argument, &mut procedure);

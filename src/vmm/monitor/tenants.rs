@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use hushfire_host::sync::lock;
 use hushfire_protocol::Digest;
 use hushfire_protocol::mailbox::Operation;
 use serde::Serialize;
@@ -79,8 +80,4 @@ impl SharedMonitor {
         lock(&self.tenants.all).remove(key);
         Ok(())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

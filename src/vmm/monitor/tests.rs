@@ -113,8 +113,8 @@ impl MonitorVm<Guest> {
         let mailbox = (GuestAddress(INCOMING), (STAGING - INCOMING) as usize);
         let window = GuestMemoryMmap::from_ranges(&[mailbox]).unwrap();
         let ready: Step = Box::new(|guest| guest.say(Reason::Reply, &[]));
-        Self::boot(Guest { window, script: [ready].into(), wants_window: false, injected: vec![] })
-            .unwrap()
+        let guest = Guest { window, script: [ready].into(), wants_window: false, injected: vec![] };
+        Self::boot(vec![guest]).unwrap().remove(0)
     }
 
     fn then(&mut self, step: impl FnOnce(&mut Guest) -> Exit + 'static) -> &mut Self {

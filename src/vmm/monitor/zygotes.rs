@@ -6,8 +6,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 
+use hushfire_host::sync::unpoisoned;
 use hushfire_protocol::Digest;
 use hushfire_protocol::zygote::{BLOCK_SIZE, Header, Index, IndexError, MAX_BLOCKS};
 use vm_memory::VolatileSlice;
@@ -103,11 +104,11 @@ impl Image {
 
 impl Zygotes {
     pub fn insert(&self, image: Arc<Image>) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(image.digest, image);
+        unpoisoned(self.0.write()).insert(image.digest, image);
     }
 
     pub fn get(&self, digest: &Digest) -> Option<Arc<Image>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).get(digest).cloned()
+        unpoisoned(self.0.read()).get(digest).cloned()
     }
 }
 

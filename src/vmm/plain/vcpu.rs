@@ -1,7 +1,8 @@
 //! One vCPU of an ordinary VM, and its exits.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use hushfire_host::sync::lock;
 use kvm_ioctls::{VcpuExit, VcpuFd};
 
 use super::{Error, cannot};
@@ -18,7 +19,7 @@ impl Vcpu {
 
     /// Waits for as long as the guest runs.
     pub fn fd(&self) -> MutexGuard<'_, VcpuFd> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

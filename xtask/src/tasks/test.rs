@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{fs, iter, thread};
 
 use anyhow::{Context, Result, ensure};
+use hushfire_host::sync::lock;
 
 use super::workspace::Workspace;
 use super::{clients, cluster, container, kernel, lint, sdk, setup, step};
@@ -17,9 +18,10 @@ const KVM_TESTS: [(&str, &str); 2] = [("hushfire", "tests"), ("hushfire-sev", "s
 /// The exceptions. The second hides KVM and starts a lab, which is too slow inside another.
 const WITHOUT_KVM: [&str; 2] = ["attestation", "without_kvm"];
 /// These build zygote images, run large wheels or boot many VMs, which would take the lab an hour.
-const NOT_IN_LAB: [&str; 14] = [
+const NOT_IN_LAB: [&str; 15] = [
     "chains",
     "cluster",
+    "docs",
     "executables",
     "folders",
     "forking",
@@ -108,7 +110,7 @@ fn without_kvm(workspace: &Workspace) -> Result<()> {
 fn in_lab(workspace: &Workspace) -> Result<()> {
     eprintln!("Skipping {NOT_IN_LAB:?} and {SKIPPED_IN_LAB:?}: too slow here.");
     let queue = Mutex::new(lab_tests(workspace)?.into_iter());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || lock(&queue).next();
     let work = || -> Vec<_> {
         let failures = iter::from_fn(next).map(|name| one_in_lab(workspace, &name).context(name));
         failures.filter_map(Result::err).map(|error| format!("{error:#}")).collect()

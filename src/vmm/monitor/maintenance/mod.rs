@@ -11,9 +11,10 @@ mod write_behind;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use hushfire_host::post;
+use hushfire_host::sync::lock;
 use hushfire_protocol::trust::grant::GRANTS_PATH;
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +53,7 @@ impl Default for Maintenance {
 
 impl Maintenance {
     pub fn settings(&self) -> MutexGuard<'_, Settings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn update(&self, Update { brokers, cpu_percent }: Update) -> Result<(), Error> {

@@ -9,10 +9,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
+use hushfire_host::sync::{lock, unpoisoned};
 use serde::{Deserialize, Serialize};
 
 use super::cpu_time::Meter;
@@ -93,7 +94,7 @@ impl Workers {
         while pool.must_wait() {
             pool.counts.queued += 1;
             self.publish(&pool);
-            pool = self.vacancy.wait(pool).unwrap_or_else(PoisonError::into_inner);
+            pool = unpoisoned(self.vacancy.wait(pool));
             pool.counts.queued -= 1;
         }
         self.publish(&pool);
@@ -103,10 +104,7 @@ impl Workers {
         // Then the monitor has retired just as the request reached it.
         if let Err(Error::Refused(_)) = &result
             && is_stateless
-            && self
-                .vacancy
-                .wait_while(self.lock(), |it| it.is_held && it.has_moved)
-                .unwrap_or_else(PoisonError::into_inner)
+            && unpoisoned(self.vacancy.wait_while(self.lock(), |it| it.is_held && it.has_moved))
                 .has_moved
         {
             return Err(Error::Moved);
@@ -200,7 +198,7 @@ impl Workers {
         let mut pool = self.lock();
         pool.is_held = true;
         let waited = self.drained.wait_timeout_while(pool, patience, |pool| pool.changing > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.changing == 0
+        unpoisoned(waited).0.changing == 0
     }
 
     pub fn release(&self) {
@@ -235,7 +233,7 @@ impl Workers {
     }
 
     fn lock(&self) -> MutexGuard<'_, Pool> {
-        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pool)
     }
 }
 
