@@ -1,0 +1,2 @@
+run 'firecracker --api-sock'
+[ -s evidence ]

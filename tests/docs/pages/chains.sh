@@ -1,0 +1,3 @@
+start_node
+hash=$(deploy examples/table/table.json)
+run 'hushfire invoke'

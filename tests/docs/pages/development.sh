@@ -1,0 +1,2 @@
+run 'cargo test --test run'
+run 'cargo xtask test --hardware'

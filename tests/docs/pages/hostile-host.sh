@@ -1,0 +1,1 @@
+run 'cargo xtask hostile'

@@ -1,0 +1,3 @@
+save '// greet.mjs' greet.mjs
+run 'hushfire run'
+printed 'hushfire run' Ada
