@@ -29,4 +29,12 @@ fn main() {
     }
     println!("cargo::rustc-link-arg-bins=-L{}", out.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
+
+    // Rust's default linkers take this script, and mold does not.
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    if !flags.contains("-fuse-ld") && !flags.contains("--ld-path") {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/src/bin/firecracker.ld");
+        println!("cargo::rerun-if-changed={script}");
+        println!("cargo::rustc-link-arg-bin=firecracker=-T{script}");
+    }
 }
