@@ -1,6 +1,6 @@
 //! AMD SEV-SNP on the host's side: what to launch, how to launch it, and how to check it.
 //!
-//! A [`LaunchPlan`] is a pure function of a [`LaunchSpec`]. A [`Launch`] hands it to
+//! A [`LaunchPlan`] is a pure function of a [`LaunchSpec`]. [`ConfidentialVm::launch`] hands it to
 //! the hardware or to the simulator, and [`Report::verify`] compares a report with its digest.
 
 mod counters;

@@ -21,6 +21,7 @@ pub fn acpi_devices() -> Vec<u8> {
     let mut devices = Vec::new();
     let address = Package::new(vec![&GENERATION_ID, &0u8]);
     let names: [(&str, &dyn Aml); 4] = [
+        // Guests know this ID, though ACPI wants one to end in hex digits.
         ("_HID", &"VMGENCTR"),
         ("_CID", &"VM_Gen_Counter"),
         ("_DDN", &"VM_Gen_Counter"),
