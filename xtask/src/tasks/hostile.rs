@@ -21,7 +21,10 @@ pub fn run(workspace: &Workspace, options: &Hostile) -> Result<()> {
     if !options.lab {
         hushfire_host::kvm().context("without --lab, it needs /dev/kvm")?;
     }
-    step::command("Building the test", &mut workspace.cargo("test --test hostile --no-run"))?;
+    step::command(
+        "Building the test",
+        &mut workspace.cargo("test --workspace --test hostile --no-run"),
+    )?;
     let run = Run { workspace, faults: options.faults, seed, in_lab: options.lab };
     if !options.guards {
         return step::command(&format!("Playing from seed {seed} on"), &mut run.command());
@@ -43,7 +46,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn command(self) -> Command {
-        let mut cargo = self.workspace.cargo("test --quiet --test hostile");
+        let mut cargo = self.workspace.cargo("test --workspace --quiet --test hostile");
         if self.in_lab {
             let runner = format!("[{:?}, 'lab', '--']", self.workspace.xtask);
             cargo.arg(format!("--config=target.'cfg(all())'.runner = {runner}"));
