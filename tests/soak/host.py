@@ -6,18 +6,27 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PORT = 4151
 OPTIONS = "--simulate --memory 384 --vcpus 2 --reclaim-idle 1 --session-idle 1"
+# In each version of cgroups: the limit, the usage, and the word for no limit.
+MEMORY_FILES = [
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "-1"),
+    ("memory.max", "memory.current", "max"),
+]
 
 
 class Host:
     """It needs mount and network namespaces of its own."""
 
-    def __init__(self, program, directory):
+    def __init__(self, program, cgroup, directory):
         self.program, self.state, self.log = program, directory / "state", directory / "log"
+        self.cgroup = cgroup
+        self.memory_files = next((it for it in MEMORY_FILES if (cgroup / it[0]).exists()), None)
+        if not self.memory_files:
+            print("SKIPPED: a shortage of the host's memory needs the memory cgroup controller")
         self.state.mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512m", "disk", self.state], check=True)
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -27,6 +36,7 @@ class Host:
         command = [self.program, "serve", "--state", self.state, *OPTIONS.split()]
         with self.log.open("a") as log:
             self.node = subprocess.Popen(command, stderr=log)
+        (self.cgroup / "cgroup.procs").write_text(str(self.node.pid))
         while True:
             assert self.node.poll() is None, self.log.read_text()[-2000:]
             with suppress(ConnectionError), socket.create_connection(("127.0.0.1", PORT)):
@@ -62,6 +72,26 @@ class Host:
                 file.write(bytes(2**20))
         time.sleep(1)
         filler.unlink()
+
+    @contextmanager
+    def short_of_memory(self):
+        """Leaves the node and its VM little more than they have. The kernel may kill either."""
+        if not self.memory_files:
+            yield
+            return
+        limit, usage, unlimited = self.memory_files
+        # Version 1 refuses a limit that they have passed meanwhile.
+        with suppress(OSError):
+            (self.cgroup / limit).write_text(str(int((self.cgroup / usage).read_text()) + 2**22))
+        yield
+        (self.cgroup / limit).write_text(unlimited)
+        if self.node.poll() == -signal.SIGKILL:
+            self._start()
+
+    def killed_for_memory(self):
+        files = (self.cgroup / name for name in ("memory.oom_control", "memory.events"))
+        text = "".join(it.read_text() for it in files if it.exists())
+        return sum(map(int, re.findall(r"oom_kill (\d+)", text)))
 
     def usage(self):
         """Anonymous and shared KiB, descriptors and threads: the node's, then the VMM's."""

@@ -1,6 +1,6 @@
 """Makes many calls while things fail, and checks that nothing is wrong, lost or growing.
 
-Its arguments are the `hushfire` program, the number of calls and a seed.
+Its arguments are the `hushfire` program, a cgroup for it, the number of calls and a seed.
 """
 
 import sys
@@ -21,7 +21,8 @@ from host import Host
 THREADS = 3
 TRUST = hushfire.Trust(simulate=True)
 # A kill hides growth in what it kills, so the last rounds spare the node, and then its VM too.
-ROUNDS = [["kill_node", "kill_vm", "fill_disk", "hog"]] * 6 + [["kill_vm", "fill_disk", "hog"]] * 6
+ROUNDS = [["kill_node", "squeeze", "kill_vm", "fill_disk", "hog"]] * 6
+ROUNDS += [["kill_vm", "fill_disk", "hog"]] * 6
 ROUNDS += [["fill_disk", "hog"]] * 7 + [[]]
 # Each column, and the first round after which it may not grow by more than its allowance.
 COLUMNS = {"node KiB": (7, 2048), "descriptors": (7, 0), "threads": (7, 0)}
@@ -35,13 +36,17 @@ def one_round(host, deployment, faults, calls, random, stored):
         with suppress(hushfire.NodeError):
             assert app.invoke(["hog", None]).status == "aborted"
 
+    def squeeze():
+        with host.short_of_memory():
+            hog()
+
     counts = Counter()
     with ThreadPoolExecutor(THREADS) as pool:
         loads = [Load(app, Random(random.random()), stored) for _ in range(THREADS)]
         running = [pool.submit(load.run, -(-calls // THREADS)) for load in loads]
         while faults and wait(running, random.uniform(0, 4)).not_done:
             fault = random.choice(faults)
-            hog() if fault == "hog" else getattr(host, fault)()
+            ({"hog": hog, "squeeze": squeeze}.get(fault) or getattr(host, fault))()
             counts[fault] += 1
         return sum((it.result() for it in running), counts)
 
@@ -68,13 +73,14 @@ def soak(host, directory, calls, random):
     client = hushfire.Client(trust=TRUST)
     assert all(client.get(name) == text.encode() for name, text in stored)
     print(dict(total), f"and all {len(stored)} stored files are whole")
+    print(f"The kernel killed {host.killed_for_memory()} processes for want of memory")
     for column, (name, (first, allowance)) in enumerate(COLUMNS.items()):
         assert usages[-1][column] <= usages[first][column] + allowance, f"{name}: it has grown"
 
 
-def main(program, calls, seed):
+def main(program, cgroup, calls, seed):
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        host = Host(program, Path(name))
+        host = Host(program, Path(cgroup), Path(name))
         stack.callback(run, ["umount", "--lazy", host.state], check=True)
         stack.callback(host.stop)
         soak(host, Path(name), int(calls), Random(seed))

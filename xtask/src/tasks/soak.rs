@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use hushfire_host::scratch_cgroup::ScratchCgroup;
 
 use super::workspace::Workspace;
 use super::{release, sdk, setup, step};
@@ -16,5 +17,7 @@ pub fn run(workspace: &Workspace, calls: u64, seed: u64) -> Result<()> {
     let mut python = Command::new("unshare");
     python.args(["--mount", "--net", "python3", "-B"]).env("PYTHONPATH", packages);
     python.arg(workspace.root.join("tests/soak/soak.py")).arg(workspace.release_binary("hushfire"));
-    step::command("Soaking", python.args([calls, seed].map(|it| it.to_string())))
+    let cgroup = ScratchCgroup::v1(&["memory"]).or_else(|_| ScratchCgroup::v2())?;
+    python.args(&cgroup.paths).args([calls, seed].map(|it| it.to_string()));
+    step::command("Soaking", &mut python)
 }
