@@ -4,7 +4,7 @@ hushfire image monitor.bzImage
 firecracker --api-sock vm.sock --config-file configs/monitor-simulated.json &
 await_listener
 api vm GET /monitor/attestation -o evidence.bin
-hushfire() { command hushfire "$@" && if [ "$1" = seal ]; then deliver vm; fi; }
+hushfire() { command hushfire "$@" && if [ "$1" = seal ]; then this_block='' deliver vm; fi; }
 run 'hushfire seal'
 printed 'hushfire seal' 'Hello, Ada!'
 
