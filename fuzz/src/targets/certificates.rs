@@ -34,6 +34,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let Some((&kind, bytes)) = input.split_first() else { return false };
+    // The product's parser has to vouch for the lengths in these bytes, and not for a block within.
+    if kind >= CERTIFICATE_TO_SIGN && memchr::memmem::find(bytes, b"-----BEGIN").is_some() {
+        return false;
+    }
     match kind {
         CERTIFICATE => vouch(bytes, &CRL),
         LIST => vouch(&VCEK, bytes),
