@@ -27,7 +27,8 @@ fn spans(plan: &LaunchPlan) -> Vec<(u64, u64)> {
 /// The value is that of sev-snp-measure's `GCTX`, with VMSAs built in its `SevEsSaveArea`.
 #[test]
 fn the_digest_agrees_with_sev_snp_measure() {
-    let kernel = kernel::monitor();
+    let header = setup_header { initrd_addr_max: 0, ..kernel::header() };
+    let kernel = kernel::bzimage(header, hushfire_protocol::layout::MONITOR_VERSION_PREFIX);
     let command_line =
         "reboot=k panic=1 nomodule 8250.nr_uarts=0 i8042.noaux i8042.nomux i8042.dumbkbd";
     // Two vCPUs, with the one for maintenance.
