@@ -126,6 +126,11 @@ fn a_node_keeps_the_log_across_restarts_and_takes_back_idle_memory() {
         let pages = fs::read_to_string(&statm).unwrap();
         pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() < 100 << 8
     });
+    // A reclaim that was due can come before the collection.
+    eventually("the log", || {
+        let mut logs = fs::read_dir(node.path("state/logs")).into_iter().flatten();
+        logs.any(|it| it.unwrap().metadata().unwrap().len() > 0)
+    });
 
     node.restart(flags);
     assert_eq!(result(&node.remote(&hash), "1"), "1");
