@@ -92,6 +92,10 @@ fn what_is_no_function_is_refused_with_its_cause() {
     symlink(".", path("loop/again")).unwrap();
     write_zip(&path("escape.zip"), &[("main.py", ""), ("../outside", "")], str::to_owned);
     write_zip(&path("empty.zip"), &[], str::to_owned);
+    write_zip(&path("deep.zip"), &[("main.py", ""), (&"a/".repeat(2048), "")], str::to_owned);
+    for (name, names) in [("above", ["a", "a/b"]), ("below", ["a/b", "a"]), ("same", ["a", "a/"])] {
+        write_zip(&path(name), &names.map(|it| (it, "")), str::to_owned);
+    }
     fs::write(path("cut.zip"), &fs::read(path("escape.zip")).unwrap()[..60]).unwrap();
     for (name, words) in [
         ("missing", "No such file"),
@@ -100,6 +104,10 @@ fn what_is_no_function_is_refused_with_its_cause() {
         ("loop", "loop"),
         ("escape.zip", "\"../outside\" lies outside"),
         ("empty.zip", "it has none of function.py"),
+        ("deep.zip", "a path of more than 4095 bytes"),
+        ("above", "\"a/b\" makes one name both a file and a folder"),
+        ("below", "\"a\" makes one name both"),
+        ("same", "\"a/\" makes one name both"),
         ("cut.zip", "invalid Zip archive"),
     ] {
         let error = read_function(FUNCTION, &path(name)).err().unwrap().to_string();

@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 use hushfire_protocol::tree::{Builder, Entry, Kind, Table, padding};
 use walkdir::{DirEntry, WalkDir};
 
+/// The most bytes in a path from an archive. Linux takes no more, and each name costs a directory.
+pub const MAX_PATH_LEN: usize = 4095;
+
 /// A file could not be read, written or run.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {path}: {error}")]

@@ -16,7 +16,7 @@ use zip::ZipArchive;
 
 pub use self::entry::{Language, program_of};
 use self::entry::{PYTHON_NAMES, entry, name_for};
-use crate::files::{Content, FileError, Files, Plan, at, walk};
+use crate::files::{Content, FileError, Files, MAX_PATH_LEN, Plan, at, walk};
 use crate::rng;
 
 /// What tools leave in a folder.
@@ -45,6 +45,8 @@ enum Cause {
     Trust(#[from] TrustError),
     #[error("it is larger than the {LIMIT} bytes that fit")]
     TooLarge,
+    #[error("it has a path of more than {MAX_PATH_LEN} bytes")]
+    LongPath,
     #[error("its entry {0:?} {1}")]
     Entry(String, &'static str),
     #[error(
@@ -119,7 +121,7 @@ fn read_within(claims: u64, stream: impl Read, limit: u64) -> Result<Vec<u8>, Ca
     if claims > limit {
         return Err(Cause::TooLarge);
     }
-    let mut bytes = Vec::with_capacity(claims as usize);
+    let mut bytes = Vec::new();
     match stream.take(limit + 1).read_to_end(&mut bytes)? as u64 {
         len if len > limit => Err(Cause::TooLarge),
         _ => Ok(bytes),
@@ -147,6 +149,9 @@ fn unzip(bytes: &[u8]) -> Result<Files, Cause> {
     for index in 0..archive.len() {
         let entry = archive.by_index(index)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        if name.len() > MAX_PATH_LEN {
+            return Err(Cause::LongPath);
+        }
         let refuse = |why| Cause::Entry(name.clone(), why);
         let path = entry.enclosed_name().ok_or_else(|| refuse("lies outside it"))?;
         if path.iter().any(is_left_out) || path.file_name().is_none() {
@@ -164,9 +169,24 @@ fn unzip(bytes: &[u8]) -> Result<Files, Cause> {
             room -= bytes.len() as u64;
             Content::Bytes(bytes.into())
         };
+        if is_in_the_way(&files, &path, &content) {
+            return Err(refuse("makes one name both a file and a folder"));
+        }
         files.insert(path, content);
     }
     Ok(files)
+}
+
+/// Whether adding `content` at `path` would put a file and a folder in one place.
+fn is_in_the_way(files: &Files, path: &Path, content: &Content) -> bool {
+    let (mut before, mut after) = (files.range(..path.to_owned()), files.range(path.to_owned()..));
+    let is_file = |it: &Content| it.file_len().is_some();
+    // A file has nothing beneath it, so one that is above `path` comes just before.
+    before.next_back().is_some_and(|(above, it)| path.starts_with(above) && is_file(it))
+        || after.next().is_some_and(|(next, it)| match next == path {
+            true => is_file(it) != is_file(content),
+            false => next.starts_with(path) && is_file(content),
+        })
 }
 
 /// Zipping a folder, and not its contents, puts everything in one directory.
