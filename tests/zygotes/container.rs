@@ -141,4 +141,20 @@ fn a_wrong_container_is_refused_with_its_cause() {
     refused("does not have that hash");
     fs::remove_file(project.path(path)).unwrap();
     refused("is missing");
+
+    let (mut deep, mut sparse) = (Layer::new(), Layer::new());
+    deep.link(EntryType::Symlink, "link", "a/".repeat(2000));
+    deep.file(format!("link/{}c", "b/".repeat(2000)), "");
+    write_layout(&project, "amd64", &[&deep.finish()]);
+    refused("a path of more than 4095 bytes");
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::GNUSparse);
+    header.set_size(0);
+    let fields = header.as_gnu_mut().unwrap();
+    fields.set_real_size(17 << 30);
+    fields.sparse[0].set_offset(17 << 30);
+    fields.sparse[0].set_length(0);
+    sparse.0.append_data(&mut header, "hole", &[][..]).unwrap();
+    write_layout(&project, "amd64", &[&sparse.finish()]);
+    refused("\"hole\" is larger than an image may be");
 }

@@ -11,9 +11,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use hushfire_protocol::tree::Kind;
+use hushfire_protocol::zygote::{BLOCK_SIZE, MAX_BLOCKS};
 use tar::{Archive, EntryType};
 
-use crate::files::{Content, Files};
+use crate::files::{Content, Files, MAX_PATH_LEN};
 use crate::zygote::draft::{remove, replace};
 
 const WHITEOUT: &[u8] = b".wh.";
@@ -43,6 +44,7 @@ impl Layers {
         for entry in Archive::new(layer).entries()? {
             let mut entry = entry?;
             let path = entry.path()?.into_owned();
+            check_length(&path)?;
             let Some(name) = path.file_name() else { continue };
             // Its bytecode is checked against times that a zygote image does not keep.
             if path.iter().any(|name| name == "__pycache__") {
@@ -53,6 +55,11 @@ impl Layers {
                 continue;
             }
             let target = entry.link_name()?.unwrap_or_default().into_owned();
+            check_length(&target)?;
+            // A sparse file can be far larger than its archive.
+            if entry.size() > (MAX_BLOCKS * BLOCK_SIZE) as u64 {
+                return Err(io::Error::other(format!("{path:?} is larger than an image may be")));
+            }
             let change = match entry.header().entry_type() {
                 EntryType::Directory => Change::Put(Content::Empty(Kind::Directory)),
                 EntryType::Symlink => Change::Put(Content::Link(target)),
@@ -102,6 +109,11 @@ impl Layers {
     }
 }
 
+fn check_length(path: &Path) -> io::Result<()> {
+    let too_long = || io::Error::other(format!("it has a path of more than {MAX_PATH_LEN} bytes"));
+    (path.as_os_str().len() <= MAX_PATH_LEN).then_some(()).ok_or_else(too_long)
+}
+
 /// The absolute path that `path` leads to in `files`, with no link or `..` in it.
 pub fn resolve(files: &Files, path: &Path) -> io::Result<PathBuf> {
     let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
@@ -113,6 +125,7 @@ pub fn resolve(files: &Files, path: &Path) -> io::Result<PathBuf> {
             Some(Component::CurDir) => {}
             Some(component) => resolved.push(component),
         }
+        check_length(&resolved)?;
         rest = components.as_path().into();
         if let Some(Content::Link(target)) = files.get(&resolved) {
             links += 1;
