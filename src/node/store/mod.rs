@@ -128,6 +128,7 @@ fn make_directory(path: &Path) -> io::Result<()> {
 fn size_within(directory: &Path) -> io::Result<u64> {
     let size = |entry: io::Result<fs::DirEntry>| match entry? {
         entry if entry.file_type()?.is_dir() => Ok(size_within(&entry.path())? + OVERHEAD),
+        entry if entry.file_type()?.is_symlink() => Ok(OVERHEAD),
         entry => Ok(entry.metadata()?.len() + OVERHEAD),
     };
     fs::read_dir(directory)?.map(size).sum()
