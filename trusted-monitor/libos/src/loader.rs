@@ -73,7 +73,7 @@ impl System {
             Node::Scratch(inode) => {
                 self.recall(inode, WHOLE_FILE)?;
                 self.mirrors.save(&mut self.memory, inode, &WHOLE_FILE)?;
-                Ok(inode.contents()?.whole())
+                inode.contents()?.whole()
             }
         }
     }

@@ -3,7 +3,6 @@
 use alloc::borrow::Cow;
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
-use alloc::vec;
 use alloc::vec::Vec;
 use core::iter;
 use core::ops::Range;
@@ -42,13 +41,15 @@ impl Contents {
         self.len
     }
 
-    pub fn whole(&self) -> Cow<'static, [u8]> {
+    pub fn whole(&self) -> Result<Cow<'static, [u8]>> {
         if self.pages.is_empty() && self.len == self.original.len() as u64 {
-            return self.original.into();
+            return Ok(self.original.into());
         }
-        let mut bytes = vec![0; self.len as usize];
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.len as usize).or(Err(Errno::ENOMEM))?;
+        bytes.resize(self.len as usize, 0);
         self.read(0, &mut bytes);
-        bytes.into()
+        Ok(bytes.into())
     }
 
     pub fn is_in_memory(&self, chunk: u64) -> bool {

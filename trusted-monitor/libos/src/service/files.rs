@@ -23,6 +23,11 @@ impl System {
             .map_or(Ok(()), |(volume, machine)| volume.recall(machine, inode, offsets))
     }
 
+    /// Lets these offsets of a file leave memory again, once they have been written.
+    pub(crate) fn note_written(&mut self, inode: &Rc<Inode>, offsets: &Range<u64>) {
+        self.volume_of(inode).into_iter().for_each(|it| it.0.note_written(inode, offsets));
+    }
+
     /// Brings a whole file into memory for good, since a shared mapping can change it at any time.
     pub(crate) fn pin(&mut self, inode: &Rc<Inode>) -> Result<()> {
         if let Some((volume, _)) = self.volume_of(inode) {

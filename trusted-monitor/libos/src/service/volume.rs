@@ -110,27 +110,31 @@ impl Volume {
         }
         // Only a write has to wait or fail if the host takes no more.
         self.make_room(machine).ok();
-        let (chunks, mut contents) =
-            (offsets.start / CHUNK..offsets.end.div_ceil(CHUNK), inode.contents()?);
+        let mut contents = inode.contents()?;
         let stored: Vec<_> =
-            contents.stored.range(chunks.clone()).map(|(&at, &it)| (at, it)).collect();
+            contents.stored.range(chunks_of(&offsets)).map(|(&at, &it)| (at, it)).collect();
         for (chunk, block) in stored {
             if !contents.is_in_memory(chunk) {
                 let len = self.host.run(machine, Verb::Get, block, &mut self.buffer)?;
                 contents.write(chunk * CHUNK, &self.buffer[..len])?;
                 contents.stored.insert(chunk, block);
             }
-        }
-        // A range with no end is to be read. Any other may be written, past the file's end too.
-        let end = if offsets.end == u64::MAX { contents.len().div_ceil(CHUNK) } else { chunks.end };
-        for chunk in (chunks.start..end).filter(|_| !self.pinned.contains_key(&inode.number)) {
-            let is_listed =
-                |(file, at): &(Weak<_>, _)| (file.as_ptr(), *at) == (Rc::as_ptr(inode), chunk);
-            if !self.resident.iter().rev().take(2 * MAX_RESIDENT).any(is_listed) {
-                self.resident.push_back((Rc::downgrade(inode), chunk));
-            }
+            self.note_resident(inode, chunk);
         }
         Ok(())
+    }
+
+    /// These offsets are in memory now, whether or not a block had them.
+    pub fn note_written(&mut self, inode: &Rc<Inode>, offsets: &Range<u64>) {
+        chunks_of(offsets).for_each(|chunk| self.note_resident(inode, chunk));
+    }
+
+    fn note_resident(&mut self, inode: &Rc<Inode>, chunk: u64) {
+        let is_it = |(file, at): &(Weak<_>, _)| (file.as_ptr(), *at) == (Rc::as_ptr(inode), chunk);
+        let is_listed = self.resident.iter().rev().take(2 * MAX_RESIDENT).any(is_it);
+        if !is_listed && !self.pinned.contains_key(&inode.number) {
+            self.resident.push_back((Rc::downgrade(inode), chunk));
+        }
     }
 
     /// Sends chunks out of memory until few are left. One that cannot be stored stays.
@@ -174,4 +178,8 @@ impl Volume {
         self.block_count += 1;
         Block { tenure: self.host.0.tenure, number: kind | self.block_count }
     }
+}
+
+fn chunks_of(offsets: &Range<u64>) -> Range<u64> {
+    offsets.start / CHUNK..offsets.end.div_ceil(CHUNK)
 }

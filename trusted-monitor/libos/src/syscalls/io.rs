@@ -166,6 +166,7 @@ impl System {
         let first = inode.contents()?.len().min(start);
         let len = inode.contents()?.write(start, self.memory.bytes(buffer.address, buffer.len)?)?;
         inode.touch(self.clock.unix());
+        self.note_written(inode, &(start..start + len as u64));
         self.mirrors.refresh(&mut self.memory, inode, &(first..start + len as u64))?;
         Ok(len)
     }
