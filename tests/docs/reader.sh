@@ -84,9 +84,13 @@ cargo() {
     esac
 }
 
-start_node() {
+serve() {
     hushfire serve --state node --simulate --no-jail &
     await_listener
+}
+
+start_node() {
+    serve
     hushfire key new provider.key --simulate
 }
 

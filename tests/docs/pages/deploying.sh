@@ -1,4 +1,3 @@
-hushfire serve --state node --simulate --no-jail &
-await_listener
+serve
 run 'hushfire key new'
 grep -q 'Hello, Ada!' ada.json
