@@ -100,8 +100,11 @@ impl Backing {
 
     /// Backs pages that no large page will cover, so that shadow paging maps several at each fault.
     pub fn populate_small_pages(&self, pages: &Range<u64>) {
-        let (start, len) = (self.host_address(pages.start), pages.end - pages.start);
-        if len < LARGE_PAGE {
+        let head_end = pages.start.next_multiple_of(LARGE_PAGE).min(pages.end);
+        let tail_start = (pages.end - pages.end % LARGE_PAGE).max(head_end);
+        let ends = [pages.start..head_end, tail_start..pages.end];
+        for end in ends.iter().filter(|it| !it.is_empty()) {
+            let (start, len) = (self.host_address(end.start), end.end - end.start);
             // SAFETY: The advice changes no contents. If it fails, pages are backed on first use.
             unsafe { libc::madvise(start.cast(), len as usize, libc::MADV_POPULATE_WRITE) };
         }
