@@ -15,12 +15,8 @@ pub fn run(workspace: &Workspace, is_offline: bool) -> Result<()> {
     let programs = programs
         .context("cargo-deny comes from conda-forge, and `micromamba` is not on the PATH")?;
     let mut deny = Command::new(programs.join("cargo-deny"));
-    deny.current_dir(workspace.root).args([
-        "--locked",
-        "check",
-        "licenses",
-        "sources",
-        "advisories",
-    ]);
+    // The root is a package too, and would otherwise stand for all.
+    deny.current_dir(workspace.root).args(["--workspace", "--locked"]);
+    deny.args(["check", "licenses", "sources", "advisories"]);
     step::command("Auditing the dependencies", deny.args(is_offline.then_some("--disable-fetch")))
 }
