@@ -34,6 +34,8 @@ use std::time::Duration;
 
 pub use self::error::Error;
 pub use self::fleet::Sources;
+#[cfg(feature = "fuzzing")]
+pub use self::gateway::fuzzing;
 pub use self::gateway::{Gateway, Outside};
 pub use self::http::serve;
 pub use self::node::Node;

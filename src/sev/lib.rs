@@ -26,6 +26,8 @@ pub use plan::{
 };
 pub use policy::{DEFAULT_POLICY, PolicyError, check_policy};
 pub use ram::ram_ranges;
+#[cfg(feature = "fuzzing")]
+pub use report::x509::from_der;
 pub use report::{
     Certificate, CertificateError, ClaimedKey, Endorsement, Expected, KeyKind, Product, Report,
     ReportError, RevocationList, Roots, Signer, Tcb,

@@ -1,5 +1,6 @@
 //! The way in for the fuzz targets, to parsers that are otherwise reached only with a VM.
 
+use std::fs::File;
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -10,11 +11,13 @@ use vm_memory::GuestMemoryMmap;
 use crate::api::http::Connection;
 use crate::api::{DEFAULT_JSON_LIMIT, routes};
 use crate::config::{BootSource, VmConfig};
+use crate::monitor::Zygotes;
+use crate::monitor::maintenance::Stream;
 use crate::snapshot::format;
 use crate::{Instance, plain};
 
 /// Serves a connection to a new instance, and says of each request whether it was accepted.
-/// Only paths that start with one of the `allowed` segments are routed.
+/// A `PUT` is routed only if its path starts with one of the `allowed` segments.
 ///
 /// # Panics
 /// If a request that is refused has changed the instance.
@@ -26,9 +29,10 @@ pub fn serve(stream: UnixStream, allowed: &[&str]) -> Vec<bool> {
         && let Ok(request) = connection.receive_body(head, DEFAULT_JSON_LIMIT)
     {
         let before = state();
-        let answer = match request.path.trim_matches('/').split('/').next() {
-            Some(name) if allowed.contains(&name) => routes::answer(&instance, &request, &mut None),
-            _ => Err(routes::Error::no_route(&request)),
+        let name = request.path.trim_matches('/').split('/').next().unwrap_or_default();
+        let answer = match request.method {
+            "PUT" if !allowed.contains(&name) => Err(routes::Error::no_route(&request)),
+            _ => routes::answer(&instance, &request, &mut None),
         };
         assert!(answer.is_ok() || state() == before);
         outcomes.push(answer.is_ok());
@@ -49,4 +53,15 @@ pub fn load_kernel(memory: &GuestMemoryMmap, source: &BootSource) -> Option<(u64
 pub fn rewrite_snapshot(path: &Path) -> Option<Vec<u8>> {
     let records = format::read(path).ok()?;
     Some(records.iter().flat_map(|it| format::encode(it).expect("it was decoded")).collect())
+}
+
+/// The frames in a sealed snapshot's memory file, once a broker has spoken for it.
+pub fn receive_frames(file: File) -> Option<Vec<Vec<u8>>> {
+    let (mut stream, zygotes, mut room) = (Stream::of_file(file), Zygotes::default(), [0; 1024]);
+    stream.is_cleared = true;
+    let mut frames = Vec::new();
+    while let len @ 1.. = stream.receive((&mut room[..]).into(), &zygotes, false).ok()? {
+        frames.push(room[..len].into());
+    }
+    stream.finish().ok().and(Some(frames))
 }

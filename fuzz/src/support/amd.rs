@@ -12,8 +12,8 @@ use rsa::rand_core::OsRng;
 use rsa::sha2::{Digest, Sha384};
 use rsa::{BigUint, Pss, RsaPrivateKey};
 use x509_cert::crl::{CertificateList, RevokedCert, TbsCertList};
-use x509_cert::der::asn1::{AnyRef, BitString, OctetString};
-use x509_cert::der::{Encode, Tag};
+use x509_cert::der::Encode;
+use x509_cert::der::asn1::{BitString, OctetString};
 use x509_cert::ext::Extension;
 use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned as PublicKey};
 use x509_cert::time::{Time, Validity};
@@ -89,12 +89,6 @@ pub fn list() -> TbsCertList {
 pub fn certify(tbs_certificate: TbsCertificate) -> Vec<u8> {
     let (signature_algorithm, signature) = (pss(), sign(&tbs_certificate));
     x509_cert::Certificate { tbs_certificate, signature_algorithm, signature }.to_der().unwrap()
-}
-
-/// `contents` as it is, with an empty signature.
-pub fn unsigned(contents: &[u8]) -> Vec<u8> {
-    let parts = [contents, &pss().to_der().unwrap(), &[3, 1, 0]].concat();
-    AnyRef::new(Tag::Sequence, &parts).unwrap().to_der().unwrap()
 }
 
 pub fn publish(tbs_cert_list: TbsCertList) -> Vec<u8> {

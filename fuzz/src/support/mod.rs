@@ -7,6 +7,7 @@ pub mod forgery;
 pub mod kernels;
 pub mod machine;
 pub mod parties;
+pub mod trustlet;
 pub mod vm;
 
 use rand_chacha::ChaCha8Rng;
@@ -30,6 +31,12 @@ pub fn join(parts: &[Vec<u8>]) -> Vec<u8> {
 /// `body`, after the bytes that say what to do with it.
 pub fn tagged(tags: &[u8], body: &[u8]) -> Vec<u8> {
     [tags, body].concat()
+}
+
+/// One of the `bases`, plus a 16-bit number that is shifted left. Random words would all be far off.
+pub fn operand(bases: &[u64], [base, shift, low, high]: [u8; 4]) -> u64 {
+    let offset = i64::from(i16::from_le_bytes([low, high])) << (shift % 64);
+    bases[usize::from(base) % bases.len()].wrapping_add_signed(offset)
 }
 
 /// Every run has the same keys, so that a corpus stays valid.

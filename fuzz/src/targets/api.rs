@@ -4,9 +4,8 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-/// The others open the files, taps or sockets that a body names. `config` has those bodies.
-const ROUTES: [&str; 8] =
-    ["", "balloon", "entropy", "machine-config", "mmds", "sev-config", "version", "vm"];
+/// Any other `PUT` opens the files, taps or sockets that its body names. `config` has those bodies.
+const ROUTES: [&str; 6] = ["balloon", "entropy", "machine-config", "mmds", "monitor", "sev-config"];
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let request = |(line, body): &(&str, &str)| {
@@ -22,16 +21,30 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &[("PUT /balloon", r#"{"amount_mib":1,"deflate_on_oom":true}"#), ("GET /balloon", "")],
         &[("PUT /entropy", limiter), ("GET /vm/config", "")],
         &[("PUT /sev-config", r#"{"snp":true,"policy":196608,"host_data":null}"#)],
+        // With no VM, each after the first is refused once it has been parsed.
+        &[
+            ("PATCH /monitor/maintenance", r#"{"brokers":["a"],"cpu_percent":50}"#),
+            ("PUT /monitor/tenants/00", r#"{"memory_mib":64}"#),
+            ("PUT /monitor/zygotes?timeout_ms=1", r#"{"path":"a"}"#),
+            ("DELETE /monitor/sessions/00", ""),
+        ],
+        &[
+            ("GET /monitor/maintenance", ""),
+            ("PATCH /vm", r#"{"state":"Paused"}"#),
+            ("PATCH /drives/a", r#"{"drive_id":"a","path_on_host":"b"}"#),
+            ("PATCH /network-interfaces/a", r#"{"iface_id":"a","rx_rate_limiter":{}}"#),
+            ("PUT /mmds/config", r#"{"network_interfaces":["a"],"version":"V2"}"#),
+        ],
     ];
     conversations.map(|it| it.iter().map(request).collect::<String>().into()).into()
 }
 
+/// It is accepted if its first request is.
 pub fn run(input: &[u8]) -> bool {
     let (mut client, server) = UnixStream::pair().unwrap();
     // One thread is at both ends, so neither may wait for room.
     [&client, &server].iter().for_each(|end| end.set_nonblocking(true).unwrap());
     let _ = client.write_all(input);
     client.shutdown(Shutdown::Write).unwrap();
-    let outcomes = hushfire_vmm::fuzzing::serve(server, &ROUTES);
-    !outcomes.is_empty() && !outcomes.contains(&false)
+    hushfire_vmm::fuzzing::serve(server, &ROUTES).starts_with(&[true])
 }

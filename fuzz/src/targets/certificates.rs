@@ -4,11 +4,11 @@
 use std::sync::LazyLock;
 
 use hushfire_client::Root;
-use hushfire_sev::{Certificate, Report, RevocationList};
+use hushfire_sev::{Report, RevocationList, from_der};
 use x509_cert::TbsCertificate;
 use x509_cert::crl::TbsCertList;
+use x509_cert::der::Encode;
 use x509_cert::der::pem::{self, LineEnding};
-use x509_cert::der::{Decode, Encode};
 
 use crate::support::amd::{self, ASK_SERIAL, REPORT};
 use crate::support::tagged;
@@ -34,17 +34,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(input: &[u8]) -> bool {
     let Some((&kind, bytes)) = input.split_first() else { return false };
-    // The product's parser has to vouch for the lengths in these bytes, and not for a block within.
-    if kind >= CERTIFICATE_TO_SIGN && memchr::memmem::find(bytes, b"-----BEGIN").is_some() {
-        return false;
-    }
     match kind {
         CERTIFICATE => vouch(bytes, &CRL),
         LIST => vouch(&VCEK, bytes),
-        CERTIFICATE_TO_SIGN
-            if Certificate::parse_all(&amd::unsigned(bytes)).is_ok()
-                && let Ok(contents) = TbsCertificate::from_der(bytes) =>
-        {
+        CERTIFICATE_TO_SIGN if let Some(contents) = from_der::<TbsCertificate>(bytes) => {
             let key = contents.subject_public_key_info.subject_public_key.clone();
             let own = amd::vcek().subject_public_key_info.subject_public_key;
             let passes = vouch(&amd::certify(contents), &CRL);
@@ -52,10 +45,7 @@ pub fn run(input: &[u8]) -> bool {
             assert!(!passes || key.raw_bytes()[1..49] == own.raw_bytes()[1..49]);
             passes
         }
-        LIST_TO_SIGN
-            if RevocationList::parse_all(&amd::unsigned(bytes)).is_ok()
-                && let Ok(contents) = TbsCertList::from_der(bytes) =>
-        {
+        LIST_TO_SIGN if let Some(contents) = from_der::<TbsCertList>(bytes) => {
             let mut revoked = contents.revoked_certificates.iter().flatten();
             let revokes = revoked.any(|it| it.serial_number.as_bytes() == [ASK_SERIAL]);
             let passes = vouch(&VCEK, &amd::publish(contents));

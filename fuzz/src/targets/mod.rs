@@ -33,16 +33,23 @@ mod api;
 mod broker;
 mod certificates;
 mod config;
+mod errands;
+mod function;
 mod kernel;
 mod launch;
+mod layers;
+mod log;
 mod mailbox;
 mod migration;
 mod mmds;
 mod monitor_calls;
 mod receipt;
+mod replies;
 mod report;
 mod sealed_snapshot;
 mod snapshot;
+mod stream;
+mod system_calls;
 mod virtio;
 mod zygote;
 
@@ -64,6 +71,7 @@ macro_rules! targets {
 }
 
 targets! {
-    api, config, virtio, mmds, kernel, launch, mailbox, broker, monitor_calls, zygote, snapshot,
-    sealed_snapshot, migration, report, certificates, receipt
+    api, config, virtio, mmds, kernel, launch, mailbox, replies, broker, errands, monitor_calls,
+    system_calls, zygote, layers, function, snapshot, sealed_snapshot, migration, stream, report,
+    certificates, receipt, log
 }

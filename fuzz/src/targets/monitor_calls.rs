@@ -10,10 +10,9 @@ use hushfire_protocol::zygote::Index;
 
 use crate::support::machine::{Board, Mock, answer};
 use crate::support::vm::{CPUID, PROGRAM, call};
-use crate::support::{join, parties, parts, tagged};
+use crate::support::{join, operand, parties, parts, tagged};
 
 const HEAP: u64 = 0x1f_c000;
-/// An operand is one of these, plus a 16-bit number that is shifted left.
 const BASES: [u64; 8] = [0, HEAP, SPAN, LIBOS, STEP, LOG, IMAGE, OBJECTS.start];
 
 // A trap is a call's number or one of these, and four operands.
@@ -109,7 +108,7 @@ fn with_machine<T>(board: &mut Board, traps: &[u8], work: impl FnOnce(&mut Mock)
         let Some([kind, operands @ ..]) = traps.next() else {
             return call(registers, Call::Finish as u64, [0; 4]);
         };
-        let operands = std::array::from_fn(|index| operand(operands.as_chunks().0[index]));
+        let operands = std::array::from_fn(|index| operand(&BASES, operands.as_chunks().0[index]));
         match *kind {
             FAULT => Some(operands[0]),
             ASK_CPUID => {
@@ -124,9 +123,4 @@ fn with_machine<T>(board: &mut Board, traps: &[u8], work: impl FnOnce(&mut Mock)
         answer(tagged(&[0; 4], &vec![0x55; errand.get(4).map_or(0, |&room| room.into())]))
     };
     work(&mut Mock { board, host, processor })
-}
-
-fn operand([base, shift, low, high]: [u8; 4]) -> u64 {
-    let offset = i64::from(i16::from_le_bytes([low, high])) << (shift % 64);
-    BASES[usize::from(base) % BASES.len()].wrapping_add_signed(offset)
 }

@@ -37,6 +37,8 @@ pub use self::error::ZygoteError;
 pub use self::executable::Needs;
 use self::interpreter::Interpreter;
 pub use self::node::DEFAULT_NODE;
+#[cfg(feature = "fuzzing")]
+pub use self::oci::fuzzing;
 use self::requirements::Requirements;
 pub use crate::files::FileError;
 use crate::files::at;

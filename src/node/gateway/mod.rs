@@ -4,6 +4,8 @@
 //! than the operator allows any function.
 
 mod connections;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};

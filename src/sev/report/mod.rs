@@ -7,7 +7,7 @@ mod revocation;
 mod roots;
 mod simulated;
 mod tcb;
-mod x509;
+pub mod x509;
 
 use std::ops::RangeInclusive;
 

@@ -100,7 +100,6 @@ pub fn decode<T: DecodeOwned>(
     pem_or_der: &[u8],
     what: &'static str,
 ) -> Result<Vec<T>, CertificateError> {
-    let from_der = |der: &[u8]| check_lengths(der, MAX_DEPTH).and_then(|()| T::from_der(der).ok());
     if let Some(only) = from_der(pem_or_der) {
         return Ok(vec![only]);
     }
@@ -108,6 +107,11 @@ pub fn decode<T: DecodeOwned>(
     blocks
         .and_then(|blocks| blocks.iter().map(|it| from_der(it.contents())).collect())
         .ok_or(CertificateError::Encoding(what))
+}
+
+/// Decodes one value, in memory that its own size bounds.
+pub fn from_der<T: DecodeOwned>(der: &[u8]) -> Option<T> {
+    check_lengths(der, MAX_DEPTH).and_then(|()| T::from_der(der).ok())
 }
 
 /// `der` allocates a value's stated length, of up to 256 MiB, before it sees that the bytes are missing.

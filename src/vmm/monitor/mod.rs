@@ -33,8 +33,7 @@ use self::exchange::{Exchange, Terms};
 pub use self::job::{Job, Progress};
 pub(crate) use self::shared::SharedMonitor;
 pub use self::vcpu::MonitorVcpu;
-pub(crate) use self::zygotes::Image;
-use self::zygotes::Zygotes;
+pub(crate) use self::zygotes::{Image, Zygotes};
 
 /// How long a request may take unless its sender says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);

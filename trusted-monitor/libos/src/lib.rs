@@ -22,6 +22,8 @@ mod executable;
 mod family;
 mod fs;
 mod function;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod loader;
 mod locks;
 mod machine;

@@ -1,5 +1,7 @@
 //! Drafts an image from a container image. The guest sees the container's whole file system.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod layers;
 mod layout;
 

@@ -38,7 +38,7 @@ pub struct Stream {
     /// Of the file's last image, while the monitor reads on.
     checking: Option<JoinHandle<io::Result<()>>>,
     /// Until a broker has spoken for the other end, it gets no room on the disk.
-    pub(super) is_cleared: bool,
+    pub(crate) is_cleared: bool,
     /// How many bytes have passed, either way.
     pub len: u64,
     /// The longest that it has kept callers waiting.
@@ -145,7 +145,7 @@ impl Stream {
     }
 
     /// Fills `room` with the next frame, and gives its length. That is zero at a file's end.
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
         room: VolatileSlice,
         zygotes: &Zygotes,

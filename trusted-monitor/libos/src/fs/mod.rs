@@ -100,7 +100,7 @@ pub struct FileSystem {
     /// Those of the process that is being served.
     pub bearings: Bearings,
     /// Scratch directories by the image's node, each made when it is first reached.
-    mounts: RefCell<BTreeMap<u32, Rc<Inode>>>,
+    pub mounts: RefCell<BTreeMap<u32, Rc<Inode>>>,
     last_number: Cell<u64>,
 }
 
