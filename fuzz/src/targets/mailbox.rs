@@ -48,6 +48,7 @@ static GENUINE: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let (id, request) = (session.id(), Request { input: Payload::json(SECRET), unix_nanos: 2 });
     ask(Operation::Call, &session.seal(&request, &mut rng(0)).unwrap().0);
     ask(Maintain, b"log\0challenge");
+    ask(Maintain, b"reclaim\0");
     ask(CloseSession, &id);
     ask(Withdraw, deployment.hash());
     ask(Restore, &kept);
