@@ -47,7 +47,7 @@ fn walk(tree: &Tree) -> bool {
     tree.entry().is_some()
 }
 
-/// The last path is a link to all of them, and is found unless a link is on the way to it.
+/// The last path is a link to all of them, and is found whatever was in its way.
 fn build(paths: &[u8]) -> bool {
     // The builder's drafts are freed by recursion, so depth is bounded as a real path's is.
     let paths = &paths[..paths.len().min(4096)];
@@ -56,13 +56,8 @@ fn build(paths: &[u8]) -> bool {
     let table = builder.finish(&[], &[]);
     let tree = Tree::open(&table.bytes).unwrap();
     let names = parts(paths).last().unwrap().split(|&byte| byte == b'/');
-    let mut node = tree.root().unwrap();
-    for name in names.filter(|name| !name.is_empty()) {
-        if node.kind == Kind::Link {
-            return false;
-        }
-        node = tree.find(node, name).unwrap();
-    }
-    assert_eq!(tree.data(node), paths);
+    let mut names = names.filter(|name| !name.is_empty());
+    let node = names.try_fold(tree.root().unwrap(), |above, name| tree.find(above, name));
+    assert_eq!(tree.data(node.unwrap()), paths);
     true
 }

@@ -58,7 +58,7 @@ pub fn padding(len: usize) -> &'static [u8] {
 }
 
 impl Builder {
-    /// Puts `entry` at `path` in place of what is there, and makes the directories above it.
+    /// Puts `entry` at `path` and directories above it, in place of whatever is in their way.
     pub fn add(&mut self, path: &[u8], entry: Entry<'_>) {
         let (kind, start, len) = match entry {
             Entry::File(len) => {
@@ -72,8 +72,10 @@ impl Builder {
             Entry::Empty(kind) => (kind, 0, 0),
         };
         let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-        let draft =
-            names.fold(&mut self.root, |at, name| at.children.entry(name.into()).or_default());
+        let draft = names.fold(&mut self.root, |above, name| {
+            above.kind = Kind::Directory;
+            above.children.entry(name.into()).or_default()
+        });
         *draft = Draft { kind, start, len, children: BTreeMap::new() };
     }
 
@@ -176,6 +178,14 @@ mod tests {
         assert!(walk(&tree, "d0/missing").is_none());
         assert_eq!(tree.arguments(), b"/bin/sh\0-e\0");
         assert_eq!(tree.header.contents_len(), contents.len() as u64);
+    }
+
+    #[test]
+    fn a_directory_takes_the_place_of_a_file_that_is_in_its_way() {
+        let contents = Builder::default().with_files(&[("a", b"old"), ("a/b", b"new")], &["a/b"]);
+        let tree = Tree::open(&contents).unwrap();
+        assert_eq!(walk(&tree, "a").unwrap().kind, Kind::Directory);
+        assert_eq!(tree.data(walk(&tree, "a/b").unwrap()), b"new");
     }
 
     #[test]
