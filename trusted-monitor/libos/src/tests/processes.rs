@@ -66,3 +66,11 @@ fn processes_that_wait_for_each_other_end_the_runtime() {
     program.call(wait4, &[ANY]).unwrap();
     program.call(pause, &[]).ok();
 }
+
+#[test]
+fn a_program_that_is_larger_than_memory_is_refused() {
+    let mut program = Program::new();
+    let file = program.on_paths(creat, &["vast"], &[0o700]).unwrap();
+    program.call(ftruncate, &[file, 1 << 48]).unwrap();
+    assert_eq!(program.on_paths(execve, &["vast"], &[]), Err(Errno::ENOMEM));
+}
