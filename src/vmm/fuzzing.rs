@@ -11,13 +11,14 @@ use vm_memory::GuestMemoryMmap;
 use crate::api::http::Connection;
 use crate::api::{DEFAULT_JSON_LIMIT, routes};
 use crate::config::{BootSource, VmConfig};
+use crate::instance::Error::NotStarted;
 use crate::monitor::Zygotes;
 use crate::monitor::maintenance::Stream;
 use crate::snapshot::format;
 use crate::{Instance, plain};
 
-/// Serves a connection to a new instance, and says of each request whether it was accepted.
-/// A `PUT` is routed only if its path starts with one of the `allowed` segments.
+/// Serves a connection to a new instance, and says of each request whether it was accepted or
+/// lacked only a running VM. A `PUT` is routed only if its path starts with an `allowed` segment.
 ///
 /// # Panics
 /// If a request that is refused has changed the instance.
@@ -35,7 +36,7 @@ pub fn serve(stream: UnixStream, allowed: &[&str]) -> Vec<bool> {
             _ => routes::answer(&instance, &request, &mut None),
         };
         assert!(answer.is_ok() || state() == before);
-        outcomes.push(answer.is_ok());
+        outcomes.push(matches!(answer, Ok(_) | Err(routes::Error::Instance(NotStarted))));
         if connection.send(&answer.unwrap_or_else(routes::Error::response)).is_err() {
             break;
         }

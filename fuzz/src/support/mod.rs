@@ -10,6 +10,10 @@ pub mod parties;
 pub mod trustlet;
 pub mod vm;
 
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+
 use rand_chacha::ChaCha8Rng;
 use rand_core::SeedableRng;
 
@@ -37,6 +41,16 @@ pub fn tagged(tags: &[u8], body: &[u8]) -> Vec<u8> {
 pub fn operand(bases: &[u64], [base, shift, low, high]: [u8; 4]) -> u64 {
     let offset = i64::from(i16::from_le_bytes([low, high])) << (shift % 64);
     bases[usize::from(base) % bases.len()].wrapping_add_signed(offset)
+}
+
+/// The two ends of a connection. The first has sent `bytes`, and will send no more.
+pub fn connection(bytes: &[u8]) -> (UnixStream, UnixStream) {
+    let (mut client, server) = UnixStream::pair().unwrap();
+    // One thread is at both ends, so neither may wait for room.
+    [&client, &server].iter().for_each(|end| end.set_nonblocking(true).unwrap());
+    let _ = client.write_all(bytes);
+    client.shutdown(Shutdown::Write).unwrap();
+    (client, server)
 }
 
 /// Every run has the same keys, so that a corpus stays valid.

@@ -11,7 +11,7 @@ use hushfire_protocol::PAGE_SIZE;
 use hushfire_protocol::trustlet::*;
 use rangemap::RangeMap;
 
-pub const ENDPOINT: &[u8] = b"192.0.2.1:80";
+const ENDPOINT: &[u8] = b"192.0.2.1:80";
 /// The most bytes in one access. More count as the end of the function's memory.
 const MAX_ACCESS: usize = 64 << 10;
 /// How many times it is used before the function's time is over.

@@ -1,8 +1,6 @@
 //! The bytes of one connection to the VMM's API. A request that is refused must change nothing.
 
-use std::io::Write;
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
+use crate::support::connection;
 
 /// Any other `PUT` opens the files, taps or sockets that its body names. `config` has those bodies.
 const ROUTES: [&str; 6] = ["balloon", "entropy", "machine-config", "mmds", "monitor", "sev-config"];
@@ -21,7 +19,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &[("PUT /balloon", r#"{"amount_mib":1,"deflate_on_oom":true}"#), ("GET /balloon", "")],
         &[("PUT /entropy", limiter), ("GET /vm/config", "")],
         &[("PUT /sev-config", r#"{"snp":true,"policy":196608,"host_data":null}"#)],
-        // With no VM, each after the first is refused once it has been parsed.
         &[
             ("PATCH /monitor/maintenance", r#"{"brokers":["a"],"cpu_percent":50}"#),
             ("PUT /monitor/tenants/00", r#"{"memory_mib":64}"#),
@@ -33,18 +30,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ("PATCH /vm", r#"{"state":"Paused"}"#),
             ("PATCH /drives/a", r#"{"drive_id":"a","path_on_host":"b"}"#),
             ("PATCH /network-interfaces/a", r#"{"iface_id":"a","rx_rate_limiter":{}}"#),
-            ("PUT /mmds/config", r#"{"network_interfaces":["a"],"version":"V2"}"#),
         ],
     ];
     conversations.map(|it| it.iter().map(request).collect::<String>().into()).into()
 }
 
-/// It is accepted if its first request is.
+/// It is accepted if each request is, or lacks only a running VM.
 pub fn run(input: &[u8]) -> bool {
-    let (mut client, server) = UnixStream::pair().unwrap();
-    // One thread is at both ends, so neither may wait for room.
-    [&client, &server].iter().for_each(|end| end.set_nonblocking(true).unwrap());
-    let _ = client.write_all(input);
-    client.shutdown(Shutdown::Write).unwrap();
-    hushfire_vmm::fuzzing::serve(server, &ROUTES).starts_with(&[true])
+    let (_client, server) = connection(input);
+    let outcomes = hushfire_vmm::fuzzing::serve(server, &ROUTES);
+    !outcomes.is_empty() && !outcomes.contains(&false)
 }

@@ -1,14 +1,12 @@
 //! What a VMM asks of the node's gateway. All that is stored must count against the quota.
 
-use std::io::{Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
+use std::io::Read;
 
 use hushfire_protocol::errand::{Errand, Verb};
 use hushfire_protocol::volume::{Block, CATALOGUE, Order};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::support::{join, parts, tagged};
+use crate::support::{connection, join, parts, tagged};
 
 const QUOTA: u64 = 32 << 10;
 
@@ -41,12 +39,8 @@ pub fn run(input: &[u8]) -> bool {
     if parts(input).any(|it| it.starts_with(Verb::Connect.as_bytes())) {
         return false;
     }
-    let (mut vmm, gateway) = UnixStream::pair().unwrap();
-    // One thread is at both ends, so neither may wait for room.
-    [&vmm, &gateway].iter().for_each(|end| end.set_nonblocking(true).unwrap());
     let frames = parts(input).flat_map(|it| tagged((it.len() as u32).as_bytes(), it));
-    let _ = vmm.write_all(&Vec::from_iter(frames));
-    vmm.shutdown(Shutdown::Write).unwrap();
+    let (mut vmm, gateway) = connection(&Vec::from_iter(frames));
     hushfire_node::fuzzing::serve(&gateway, QUOTA);
 
     let mut answers = Vec::new();
