@@ -11,7 +11,7 @@ use hushfire_protocol::tree::{Builder, Entry, Kind, Table, padding};
 use walkdir::{DirEntry, WalkDir};
 
 /// The most bytes in a path from an archive. Linux takes no more, and each name costs a directory.
-pub const MAX_PATH_LEN: usize = 4095;
+const MAX_PATH_LEN: usize = 4095;
 
 /// A file could not be read, written or run.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +26,12 @@ pub struct FileError {
 /// Names the file that an I/O error is about.
 pub fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> FileError {
     move |error| FileError { path: path.into(), error: error.into() }
+}
+
+/// Refuses a path from an archive that is too long.
+pub fn check_length(path: impl AsRef<Path>) -> io::Result<()> {
+    let too_long = || io::Error::other(format!("it has a path of more than {MAX_PATH_LEN} bytes"));
+    (path.as_ref().as_os_str().len() <= MAX_PATH_LEN).then_some(()).ok_or_else(too_long)
 }
 
 /// What a path in a tree is to hold. A file on disk is not read until it is written out.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,6 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use hushfire_protocol::tree::{Kind, Node, Tree};
 use hushfire_protocol::zygote;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
@@ -157,4 +159,41 @@ fn a_wrong_container_is_refused_with_its_cause() {
     sparse.0.append_data(&mut header, "hole", &[][..]).unwrap();
     write_layout(&project, "amd64", &[&sparse.finish()]);
     refused("\"hole\" is larger than an image may be");
+}
+
+/// Allows it 256 MiB of memory and 10 seconds of CPU time.
+fn capped(command: &mut Command) -> &mut Command {
+    let cap =
+        |resource, most| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    // SAFETY: The closure makes only system calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || Ok(cap(Resource::Data, 256 << 20).and(cap(Resource::Cpu, 10))?))
+    }
+}
+
+#[test]
+fn a_vast_name_is_refused_without_being_held_in_memory() {
+    let project = Project::new();
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::GNULongName);
+    header.set_size(4 << 30);
+    header.set_cksum();
+    let vast = [gzip(header.as_bytes()), gzip(&[b'a'; 1 << 20]).repeat(4 << 10)].concat();
+    // A file that is left out does not count as a header.
+    let mut before = Layer::new();
+    before.file("__pycache__/large", vec![0; 5 << 20]);
+    before.file("next", "");
+    let mut outer = Layer::new();
+    outer.file("oci-layout", "");
+    project.write("image.tar", [&gzip(outer.0.get_ref())[..], &vast].concat());
+
+    let refused = |path, words| {
+        let mut build = project.build(&format!("--oci {path}"));
+        fails(capped(&mut build), 2, &[path, words]);
+    };
+    refused("image.tar", "a header of more than 4194304 bytes");
+    write_layout(&project, "amd64", &[&vast]);
+    refused("layout", "a header of more than 4194304 bytes");
+    write_layout(&project, "amd64", &[&before.finish()]);
+    refused("layout", "it has no python3 on its PATH");
 }

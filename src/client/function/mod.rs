@@ -16,7 +16,7 @@ use zip::ZipArchive;
 
 pub use self::entry::{Language, program_of};
 use self::entry::{PYTHON_NAMES, entry, name_for};
-use crate::files::{Content, FileError, Files, MAX_PATH_LEN, Plan, at, walk};
+use crate::files::{Content, FileError, Files, Plan, at, check_length, walk};
 use crate::rng;
 
 /// What tools leave in a folder.
@@ -45,8 +45,6 @@ enum Cause {
     Trust(#[from] TrustError),
     #[error("it is larger than the {LIMIT} bytes that fit")]
     TooLarge,
-    #[error("it has a path of more than {MAX_PATH_LEN} bytes")]
-    LongPath,
     #[error("its entry {0:?} {1}")]
     Entry(String, &'static str),
     #[error(
@@ -149,9 +147,7 @@ fn unzip(bytes: &[u8]) -> Result<Files, Cause> {
     for index in 0..archive.len() {
         let entry = archive.by_index(index)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
-        if name.len() > MAX_PATH_LEN {
-            return Err(Cause::LongPath);
-        }
+        check_length(&name)?;
         let refuse = |why| Cause::Entry(name.clone(), why);
         let path = entry.enclosed_name().ok_or_else(|| refuse("lies outside it"))?;
         if path.iter().any(is_left_out) || path.file_name().is_none() {

@@ -11,10 +11,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use hushfire_protocol::tree::Kind;
-use hushfire_protocol::zygote::{BLOCK_SIZE, MAX_BLOCKS};
-use tar::{Archive, EntryType};
+use tar::EntryType;
 
-use crate::files::{Content, Files, MAX_PATH_LEN};
+use super::archive::for_each_entry;
+use crate::files::{Content, Files, check_length};
 use crate::zygote::draft::{remove, replace};
 
 const WHITEOUT: &[u8] = b".wh.";
@@ -41,36 +41,30 @@ impl Layers {
     pub fn apply(&mut self, layer: impl Read) -> io::Result<()> {
         // A whiteout hides only what lower layers have, wherever it comes in this one.
         let mut changes = Vec::new();
-        for entry in Archive::new(layer).entries()? {
-            let mut entry = entry?;
+        for_each_entry(layer, |entry| {
             let path = entry.path()?.into_owned();
-            check_length(&path)?;
-            let Some(name) = path.file_name() else { continue };
+            let Some(name) = path.file_name() else { return Ok(()) };
             // Its bytecode is checked against times that a zygote image does not keep.
             if path.iter().any(|name| name == "__pycache__") {
-                continue;
+                return Ok(());
             }
             if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT) {
-                self.hide(&path, hidden)?;
-                continue;
+                return self.hide(&path, hidden);
             }
             let target = entry.link_name()?.unwrap_or_default().into_owned();
             check_length(&target)?;
-            // A sparse file can be far larger than its archive.
-            if entry.size() > (MAX_BLOCKS * BLOCK_SIZE) as u64 {
-                return Err(io::Error::other(format!("{path:?} is larger than an image may be")));
-            }
             let change = match entry.header().entry_type() {
                 EntryType::Directory => Change::Put(Content::Empty(Kind::Directory)),
                 EntryType::Symlink => Change::Put(Content::Link(target)),
                 EntryType::Link => Change::HardLink(target),
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    Change::Put(self.keep(&mut entry)?)
+                    Change::Put(self.keep(entry)?)
                 }
-                _ => continue,
+                _ => return Ok(()),
             };
             changes.push((path, change));
-        }
+            Ok(())
+        })?;
         for (path, change) in changes {
             let content = match change {
                 Change::Put(content) => content,
@@ -107,11 +101,6 @@ impl Layers {
         let mut file = File::options().write(true).create_new(true).mode(0o500).open(&path)?;
         Ok(Content::Disk { len: io::copy(bytes, &mut file)?, offset: 0, path })
     }
-}
-
-fn check_length(path: &Path) -> io::Result<()> {
-    let too_long = || io::Error::other(format!("it has a path of more than {MAX_PATH_LEN} bytes"));
-    (path.as_os_str().len() <= MAX_PATH_LEN).then_some(()).ok_or_else(too_long)
 }
 
 /// The absolute path that `path` leads to in `files`, with no link or `..` in it.

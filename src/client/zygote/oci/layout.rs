@@ -1,6 +1,6 @@
 //! Reads an OCI image layout (OCI Image Format Specification 1.1).
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,8 @@ use ruzstd::decoding::StreamingDecoder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest as _, Sha256};
+
+use super::archive::for_each_entry;
 
 pub const INDEX: &str = "index.json";
 const MAX_JSON_SIZE: u64 = 4 << 20;
@@ -69,7 +71,12 @@ impl Layout {
         let mut unpacked = Ok(());
         if !path.is_dir() {
             directory = scratch.join("layout");
-            unpacked = tar::Archive::new(decompress(File::open(path)?)?).unpack(&directory);
+            fs::create_dir(&directory)?;
+            // A directory's mode could forbid the files in it, which make their own directories.
+            unpacked = for_each_entry(decompress(File::open(path)?)?, |entry| {
+                let is_directory = entry.header().entry_type().is_dir();
+                if is_directory { Ok(()) } else { entry.unpack_in(&directory).map(drop) }
+            });
         }
         if !directory.join("oci-layout").exists() && !directory.join("blobs").exists() {
             return Err(io::Error::other(

@@ -1,5 +1,6 @@
 //! Drafts an image from a container image. The guest sees the container's whole file system.
 
+mod archive;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod layers;
