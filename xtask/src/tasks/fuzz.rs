@@ -55,6 +55,8 @@ fn fuzz(fuzzer: &Path, target: &str, directory: &Path, seconds: u64) -> Result<(
     command.env("HUSHFIRE_FUZZ_TARGET", target).env("HUSHFIRE_FUZZ_SEEDS", &corpus);
     command.env("TMPDIR", scratch.path()).current_dir(scratch.path());
     command.args(LIMITS).arg(format!("-artifact_prefix={}/", directory.display()));
+    // Or else a few slow inputs take most of the time.
+    command.arg("-entropic_scale_per_exec_time=1");
     command.args(["-print_final_stats=1", "-print_funcs=0"]).arg(&corpus);
     let child = command.stderr(File::create(&log)?).spawn()?;
     let (is_clean, spent) = supervise(child, Duration::from_secs(seconds))?;
